@@ -1,0 +1,1 @@
+"""One function for each command. The package's top level exports them."""

@@ -1,0 +1,1 @@
+"""Confidence bounds, simulation, exact values, the optimum, the gap and falsification."""

@@ -1,0 +1,30 @@
+"""Compiles hot loops with numba, and spreads them over threads."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile on first use, free of the GIL.
+
+    numba's cache only notices changes to a kernel's own file, so a kernel calls no kernel of
+    another file.
+    """
+    try:
+        compiled = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # Neither the install nor the home folder can hold the cache.
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
+    return cast(Callable[P, R], compiled)
+
+
+def map_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`function` on each item, on NUMBA_NUM_THREADS threads. Ctrl-C acts between items."""
+    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+        return list(pool.map(function, items))

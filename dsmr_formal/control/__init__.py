@@ -1,0 +1,1 @@
+"""Gymnasium tasks: uncertain parameters, rollouts and trace specifications."""

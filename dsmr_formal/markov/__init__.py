@@ -1,0 +1,1 @@
+"""Finite Markov models as arrays, their solvers and the bridge to Storm."""

@@ -1,0 +1,1 @@
+"""The Policy protocol, the native policy file and loaders for other formats."""

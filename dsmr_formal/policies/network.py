@@ -1,0 +1,136 @@
+"""A plain layered network, run in NumPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dsmr_formal.arrays import Array, Floats
+from dsmr_formal.errors import InputError, require_choice
+from dsmr_formal.files import PathLike
+from dsmr_formal.policies.native import write_native
+from dsmr_formal.policies.policy import PolicyInfo
+
+
+def _sigmoid(x: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
+
+
+def _gelu(x: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    return np.asarray(x * ndtr(x))
+
+
+# Each is named, and has the default parameters, of the function in torch.nn.functional.
+ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
+    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "silu": lambda x: x * _sigmoid(x),
+    "gelu": _gelu,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Normalization:
+    """Observations become clip((x - mean) / scale, -limit, limit). Each array is (inputs,)."""
+
+    mean: Floats
+    scale: Floats
+    limit: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Layers of (outputs, inputs) weights, with `activation` after all but the last."""
+
+    weights: tuple[Floats, ...]
+    biases: tuple[Floats, ...]
+    activation: str
+    info: PolicyInfo
+    normalization: Normalization | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--activation", self.activation, ACTIVATIONS)
+        shapes = [(w.shape, b.shape) for w, b in zip(self.weights, self.biases, strict=True)]
+        sizes = self.sizes if shapes and all(w.ndim == 2 for w in self.weights) else ()
+        if not sizes or shapes != [((m, n), (m,)) for n, m in zip(sizes, sizes[1:], strict=False)]:
+            raise InputError(
+                f"The layers of {self.info.source} do not fit together: their weights and biases "
+                f"have the shapes {shapes}."
+            )
+        if not all(np.isfinite(array).all() for array in self.weights + self.biases):
+            raise InputError(
+                f"The policy {self.info.source} has NaN or infinite weights. "
+                "Use a checkpoint from before its training diverged."
+            )
+        if self.normalization and any(
+            array.shape != sizes[:1] for array in vars(self.normalization).values()
+        ):
+            raise InputError(
+                f"The observation normalisation of {self.info.source} does not fit its "
+                f"{sizes[0]} inputs."
+            )
+
+    def __repr__(self) -> str:
+        return f"<Network {'-'.join(map(str, self.sizes))} {self.activation}: {self.info.source}>"
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.weights[0].shape[1], *(weight.shape[0] for weight in self.weights))
+
+    @cached_property
+    def _layers(self) -> list[tuple[Floats, Floats]]:
+        # In single precision, the batch's size and the BLAS build would decide near-ties.
+        return [
+            (np.ascontiguousarray(weight.T, np.float64), bias.astype(np.float64))
+            for weight, bias in zip(self.weights, self.biases, strict=True)
+        ]
+
+    def outputs(self, observations: Array) -> Array:
+        x: Floats = np.asarray(observations, np.float64)
+        if x.shape[1] != self.weights[0].shape[1]:
+            raise InputError(
+                f"The policy {self.info.source} takes {self.sizes[0]} inputs, but this subject "
+                f"gives {x.shape[1]}. Use a policy that was trained for it."
+            )
+        if (norm := self.normalization) is not None:
+            x = np.clip((x - norm.mean) / norm.scale, -norm.limit, norm.limit)
+        activate = ACTIVATIONS[self.activation]
+        for index, (weight, bias) in enumerate(self._layers):
+            x = (activate(x) if index else x) @ weight
+            x += bias
+        return x
+
+    def tensors(self) -> dict[str, Array]:
+        """The arrays under the names that the native file gives them."""
+        tensors: dict[str, Array] = {}
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            tensors |= {f"layers.{index}.weight": weight, f"layers.{index}.bias": bias}
+        if self.normalization:
+            tensors |= {f"normalization.{k}": v for k, v in vars(self.normalization).items()}
+        return tensors
+
+    @classmethod
+    def from_tensors(
+        cls, tensors: dict[str, Array], activation: str, info: PolicyInfo
+    ) -> "Network":
+        layers = range(sum(name.endswith(".weight") for name in tensors))
+        normalization = None
+        if "normalization.mean" in tensors:
+            parts = (tensors[f"normalization.{part}"] for part in ("mean", "scale", "limit"))
+            normalization = Normalization(*parts)
+        return cls(
+            tuple(tensors[f"layers.{index}.weight"] for index in layers),
+            tuple(tensors[f"layers.{index}.bias"] for index in layers),
+            activation,
+            info,
+            normalization,
+        )
+
+    def save(self, path: PathLike) -> None:
+        write_native(path, "network", self.tensors(), self.info, activation=self.activation)

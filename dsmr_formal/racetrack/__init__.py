@@ -1,0 +1,1 @@
+"""Racetrack: map files, dynamics, features, a Gymnasium environment, model writers."""

@@ -1,0 +1,1 @@
+"""Training, refinement, repair and experiments."""

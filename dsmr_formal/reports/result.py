@@ -1,0 +1,185 @@
+"""What every result can do: print, draw and store itself."""
+
+import copy
+import csv
+import io
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from dsmr_formal.errors import InputError, require_choice
+from dsmr_formal.files import RESULT_FILE, PathLike, locked, refuse_existing, write_file
+from dsmr_formal.reports.blocks import Block, HeatMaps, Picture
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+FORMAT = 1
+FIGURE_FORMATS = ("png", "svg", "pdf")
+Record = dict[str, Any]
+
+
+class Result(ABC):
+    """A view of a record: the plain data that `--json` prints and `result.json` stores.
+
+    All that is shown comes from the record, so a stored result opens whole. Its `command`
+    reproduces it, and its `settings` are listed on the page.
+    """
+
+    kind: ClassVar[str]
+    table_file: ClassVar[str] = "starts.csv"
+
+    def __init__(self, record: Record) -> None:
+        self.record: Record = _plain({"format": FORMAT, "kind": self.kind, **record})
+
+    @abstractmethod
+    def finding(self) -> str:
+        """The result in a sentence."""
+
+    @abstractmethod
+    def blocks(self) -> list[Block]:
+        """Everything after the finding, in reading order."""
+
+    @abstractmethod
+    def rows(self) -> list[Record]:
+        """The main table, with flat rows."""
+
+    @property
+    def summary(self) -> Record:
+        return dict(self.record["summary"])
+
+    @property
+    def verdict(self) -> str | None:
+        """`holds`, `fails` or `undecided` where a probability was required."""
+        requirement = self.record.get("require")
+        return str(requirement["verdict"]) if requirement else None
+
+    def to_dict(self) -> Record:
+        return copy.deepcopy(self.record)
+
+    def to_json(self) -> str:
+        """Strict JSON, in which infinity is the string "Infinity"."""
+        return json.dumps(_spelled(self.record), allow_nan=False)
+
+    def table(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.rows())
+
+    def drawings(self) -> dict[str, HeatMaps | Picture]:
+        return {b.name: b for b in self.blocks() if isinstance(b, HeatMaps | Picture)}
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """The figure of that name, or the main one."""
+        from dsmr_formal.reports.figures import draw
+
+        drawings = self.drawings()
+        if not drawings:
+            raise InputError("This result has no figure. Try table().")
+        name = name or next(iter(drawings))
+        require_choice("The figure", name, drawings)
+        return draw(drawings[name])
+
+    def save(
+        self, out: PathLike, *, figures: Sequence[str] = ("png",), overwrite: bool = False
+    ) -> None:
+        """Write `result.json`, the table as CSV, and the figures in each of the given formats."""
+        folder = Path(out).expanduser()
+        with locked(folder):
+            refuse_existing((folder / name for name in self.file_names(figures)), overwrite)
+            self.write(folder, figures)
+
+    def file_names(self, figures: Sequence[str]) -> list[str]:
+        drawn = [f"{name}.{ending}" for name in self.drawings() for ending in figures]
+        return [RESULT_FILE, self.table_file, *drawn]
+
+    def write(self, folder: Path, figures: Sequence[str] = ("png",)) -> None:
+        """As `save`, into a folder that the caller holds. The record, written last, finishes it."""
+        from dsmr_formal.reports.figures import draw, encode
+
+        require_figure_formats(figures)
+        for name, block in self.drawings().items() if figures else ():
+            figure = draw(block)
+            for ending in figures:
+                write_file(folder / f"{name}.{ending}", encode(figure, ending))
+        write_file(folder / self.table_file, _csv(self.rows()))
+        write_file(folder / RESULT_FILE, self.to_json())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.finding()}>"
+
+    def __str__(self) -> str:
+        from dsmr_formal.reports.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from dsmr_formal.reports.page import fragment
+
+        return fragment(self)
+
+
+def require_figure_formats(figures: Sequence[str]) -> None:
+    for ending in figures:
+        require_choice("--figures", ending, FIGURE_FORMATS)
+
+
+def read_record(text: str) -> Record:
+    """The inverse of `Result.to_json`."""
+    return dict(
+        json.loads(text.replace('"Infinity"', "Infinity").replace('"-Infinity"', "-Infinity"))
+    )
+
+
+def flattened(record: Record, prefix: str = "") -> Record:
+    """{"goal": {"low": 1}} as {"goal_low": 1}."""
+    flat: Record = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}_")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _plain(value: Any) -> Any:
+    """In Python's own types, with None for NaN."""
+    if isinstance(value, float):
+        return None if value != value else float(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    return value
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, float):
+        return json.dumps(value) if math.isinf(value) else value
+    if isinstance(value, dict):
+        return {key: _spelled(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_spelled(item) for item in value]
+    return value
+
+
+def _csv(rows: list[Record]) -> str:
+    def inert(value: Any) -> Any:
+        # A spreadsheet would run text that starts like a formula.
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(inert, columns))
+    writer.writerows([inert(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
