@@ -2,6 +2,10 @@
 
 import os
 import shlex
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dsmr_formal.policies.policy import Policy
 
 
 def command_line(name: str, *arguments: str, **options: object) -> str:
@@ -15,3 +19,8 @@ def command_line(name: str, *arguments: str, **options: object) -> str:
             elif value is not None and value is not False:
                 words += [flag, os.fspath(value) if isinstance(value, os.PathLike) else str(value)]
     return shlex.join(words)
+
+
+def policy_options(policy: "Policy") -> dict[str, object]:
+    """The options that load the policy's file again."""
+    return {"policy": policy.info.source, **policy.info.options}

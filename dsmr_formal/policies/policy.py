@@ -20,12 +20,14 @@ class PolicyInfo:
     `action_mode` is `argmax` over the outputs, `direct` (the outputs, clipped to the action
     space) or `tanh` (squashed, then stretched over it); None leaves it to the action space.
     `trained_on` is the subject's own description, and `command` made the policy.
+    `options` were needed to read `source`.
     """
 
     source: str
     action_mode: ActionMode | None = None
     trained_on: Mapping[str, Any] = field(default_factory=dict)
     command: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
 
 
 @runtime_checkable

@@ -114,7 +114,8 @@ def find_network(
             f"(one of {', '.join(ACTIVATIONS)})."
         )
     weights, biases = zip(*layers, strict=True)
-    return Network(weights, biases, activation or "relu", PolicyInfo(source))
+    options = {name: text for name, text in (("activation", activation), ("key", key)) if text}
+    return Network(weights, biases, activation or "relu", PolicyInfo(source, options=options))
 
 
 def _under(tensors: Tensors, prefix: str) -> Tensors:

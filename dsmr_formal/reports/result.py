@@ -46,6 +46,10 @@ class Result(ABC):
     def blocks(self) -> list[Block]:
         """Everything after the finding, in reading order."""
 
+    def page_blocks(self) -> list[Block]:
+        """What the HTML page shows, which may be more."""
+        return self.blocks()
+
     @abstractmethod
     def rows(self) -> list[Record]:
         """The main table, with flat rows."""
@@ -73,7 +77,7 @@ class Result(ABC):
         return pandas.DataFrame(self.rows())
 
     def drawings(self) -> dict[str, HeatMaps | Picture]:
-        return {b.name: b for b in self.blocks() if isinstance(b, HeatMaps | Picture)}
+        return {b.name: b for b in self.page_blocks() if isinstance(b, HeatMaps | Picture)}
 
     def plot(self, name: str | None = None) -> "Figure":
         """The figure of that name, or the main one."""

@@ -1,0 +1,73 @@
+"""What checking and refinement need of a finite world, and how a policy acts in one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from dsmr_formal.arrays import Array, Bools, Ints
+from dsmr_formal.errors import InputError
+from dsmr_formal.markov.model import Chain, Decide, Mdp, Objective, Optimum
+from dsmr_formal.policies.policy import BATCH, Policy, action_scores, greedy
+
+
+class World(Protocol):
+    """A map with its noise, or a model with its property."""
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def variable_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def action_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def features(self) -> Callable[[Array], Array]:
+        """From (n, variables) states to what a policy sees of them."""
+        ...
+
+    @property
+    def mdp(self) -> Mdp: ...
+
+    @property
+    def optimum(self) -> Optimum:
+        """For each state of `mdp`."""
+        ...
+
+    @property
+    def starts(self) -> Ints:
+        """`mdp.starts`, without the cost of building it."""
+        ...
+
+    def chain(self, decide: Decide) -> Chain: ...
+
+    def identity(self) -> dict[str, Any]:
+        """What a policy that is trained here stores about this world."""
+        ...
+
+    def require_fit(self, source: str, trained_on: Mapping[str, Any], transfer: bool) -> None:
+        """Refuse a policy whose stored identity shows that it would be misread here."""
+        ...
+
+
+def decider(world: World, policy: Policy) -> Decide:
+    """Asks the policy in batches that stay in the processor's cache."""
+
+    def decide(states: Array, enabled: Bools | None) -> tuple[Ints, Bools]:
+        actions, preferred = np.empty((2, len(states)), np.int32)
+        for first in range(0, len(states), BATCH):
+            part = slice(first, first + BATCH)
+            scores = action_scores(policy, world.features(states[part]), len(world.action_names))
+            actions[part] = preferred[part] = greedy(scores)
+            if enabled is not None:
+                actions[part] = greedy(scores, enabled[part])
+        return actions, actions != preferred
+
+    if policy.info.action_mode not in (None, "argmax"):
+        raise InputError(
+            f"The policy {policy.info.source} has continuous actions, and this subject's are "
+            "discrete."
+        )
+    return decide
