@@ -136,8 +136,7 @@ def masked_decisions(chain: Chain, objective: Objective) -> float:
     """How often in a run the policy's first choice is not enabled, until it ends or stalls."""
     if not chain.masked.any():
         return 0.0
-    cumulative = objective.kind == "reward" and objective.horizon is not None
-    inside = np.ones(chain.size, bool) if cumulative else exactly.running(chain)
+    inside = exactly.deciding(chain, objective)
     visits = exactly.visits(chain, exactly.start_distribution(chain), inside, objective.horizon)
     return float(visits[chain.masked].sum())
 

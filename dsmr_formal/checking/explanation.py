@@ -97,7 +97,8 @@ def _split_bounded(
             f"{MOST_TIMED_DECISIONS:,} decisions to explain. Choose a shorter horizon, or none."
         )
     states = mdp.owners[choices]
-    trap = chain.trapped & (objective.kind == "probability")
+    inside = exactly.deciding(chain, objective)
+    trap = chain.trapped & ~inside
     # Standing still may tie with the best action, and would be poor advice.
     usual = progressing_choices(mdp, replace(objective, horizon=None), optimal)[states]
     regrets, advice = [], []
@@ -112,7 +113,6 @@ def _split_bounded(
 
     cost, visits, peak = np.zeros((3, chain.size))
     best_actions, steps_left = chain.actions.copy(), np.zeros(chain.size, int)
-    inside = ~trap & (np.arange(chain.size) >= ENDS)
     for step, here in enumerate(exactly.distributions(chain, initial, inside, horizon), start=1):
         loss = here * regrets[-step]
         cost, visits, higher = cost + loss, visits + here, loss > peak

@@ -1,6 +1,6 @@
 """What checking and refinement need of a finite world, and how a policy acts in one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,8 +47,8 @@ class World(Protocol):
         """What a policy that is trained here stores about this world."""
         ...
 
-    def require_fit(self, source: str, trained_on: Mapping[str, Any], transfer: bool) -> None:
-        """Refuse a policy whose stored identity shows that it would be misread here."""
+    def adopt(self, policy: Policy, transfer: bool) -> Policy:
+        """The policy, fit for this world. One that would be misread here is refused."""
         ...
 
 

@@ -14,6 +14,13 @@ def running(chain: Chain) -> Bools:
     return ~chain.trapped & (np.arange(chain.size) >= ENDS)
 
 
+def deciding(chain: Chain, objective: Objective) -> Bools:
+    """The states in which what happens next still bears on the objective."""
+    if objective.kind == "reward" and objective.horizon is not None:
+        return np.arange(chain.size) >= ENDS
+    return running(chain)
+
+
 def outcomes(chain: Chain, horizon: int | None) -> dict[str, Floats]:
     """For each state, P(`goal`), P(`crash`), P(`stall`), P(`timeout`), and `goal_steps`.
 

@@ -27,7 +27,7 @@ class PolicyInfo:
     action_mode: ActionMode | None = None
     trained_on: Mapping[str, Any] = field(default_factory=dict)
     command: str = ""
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @runtime_checkable

@@ -41,7 +41,7 @@ def load_map(source: PathLike) -> Track:
     if name and (file := map_files().get(name) or _by_folder().get(name)):
         inner = file.removeprefix(f"{GYM}/")
         path = shipped("maps", file) if inner == file else _gym_maps() / inner
-        noise = next((e["noise"] for e in catalog().values() if e["file"] == file), None)
+        noise = catalog_entry(file).get("noise")
         return Track(parse_map(read_text(path, "map"), file), name, file, noise)
     path = Path(source).expanduser()
     if name is not None and not path.exists():
@@ -50,6 +50,17 @@ def load_map(source: PathLike) -> Track:
             f"{suggestion(name, map_files())} `dsmr-formal maps` lists the names."
         )
     return Track(parse_map(read_text(path, "map"), str(path)), str(path), str(path))
+
+
+def catalog_entry(file: str) -> dict[str, Any]:
+    """The catalog's entry for a map file, with its `name`, or nothing."""
+    entries = ({"name": name, **entry} for name, entry in catalog().items())
+    return next((entry for entry in entries if entry["file"] == file), {})
+
+
+def shipped_policy_file(track: Track) -> Path | None:
+    path = shipped("models", "policies", f"{catalog_entry(track.file).get('name')}.safetensors")
+    return path if track.noise is not None and path.is_file() else None
 
 
 def _by_folder() -> dict[str, str]:

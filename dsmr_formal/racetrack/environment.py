@@ -1,4 +1,7 @@
-"""Racetrack as a Gymnasium environment."""
+"""Racetrack as a Gymnasium environment.
+
+gymnasium.make("dsmr_formal.racetrack.environment:Racetrack-v0", map="ring")
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ from dsmr_formal.markov.model import CRASH, GOAL
 from dsmr_formal.racetrack.catalog import load_map
 from dsmr_formal.racetrack.dynamics import ACTIONS, END_STATES, IDLE, Dynamics, at_rest
 from dsmr_formal.racetrack.features import FEATURES, Features
-from dsmr_formal.racetrack.rewards import Rewards
+from dsmr_formal.racetrack.rewards import EPISODE_LENGTH, Rewards
 from dsmr_formal.racetrack.track import Track
 
 
@@ -75,3 +78,6 @@ class RacetrackEnv(gymnasium.Env[Array, np.int64]):
         rows = [list(row) for row in self.track.rows]
         rows[self._state[0, 0]][self._state[0, 1]] = "A"
         return "\n".join("".join(row) for row in rows)
+
+
+gymnasium.register("Racetrack-v0", f"{__name__}:RacetrackEnv", max_episode_steps=EPISODE_LENGTH)

@@ -58,6 +58,11 @@ class Track:
         regions = {"start_line": line, "region": interest if interest.any() else line}
         return {name: cells for name, cells in regions.items() if cells.any()}
 
+    @property
+    def first_start(self) -> int:
+        """The place in `cells` of the start line's first cell, or else of the first cell."""
+        return int(self.regions["start_line"].argmax()) if "start_line" in self.regions else 0
+
     @cached_property
     def grid_hash(self) -> str:
         """Names the walls and goals, which is all that a policy can tell of a map."""

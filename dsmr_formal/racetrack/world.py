@@ -1,7 +1,7 @@
 """A map with its noise, as a finite world."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,15 +22,17 @@ from dsmr_formal.markov.model import (
     too_many_states,
 )
 from dsmr_formal.markov.slippery import TOLERANCE, SlipperyMdp, slip_matrix
+from dsmr_formal.policies.policy import Policy
 from dsmr_formal.racetrack.dynamics import ACTIONS, END_STATES, IDLE, VARIABLES, Dynamics, at_rest
-from dsmr_formal.racetrack.features import FEATURES, Features
-from dsmr_formal.racetrack.track import Track
+from dsmr_formal.racetrack.features import Features
+from dsmr_formal.racetrack.track import FINISH, WALL, Track
 
 STORM_STATES = 60_000
 """Beyond this, handing the model to Storm takes longer than solving it here."""
 STORM_ITERATIONS = 300
 GENERAL_SHARE = 10
 """The general Mdp takes about this many times the memory of the compact one."""
+SMALL_MAP = 10_000
 CHUNK = 1 << 17
 
 
@@ -42,7 +44,6 @@ class Racetrack:
     max_states: int = MOST_STATES
 
     variable_names: ClassVar[tuple[str, ...]] = VARIABLES
-    feature_names: ClassVar[tuple[str, ...]] = FEATURES
     action_names: ClassVar[tuple[str, ...]] = ACTIONS
 
     def __post_init__(self) -> None:
@@ -57,16 +58,24 @@ class Racetrack:
     def dynamics(self) -> Dynamics:
         return Dynamics(self.track)
 
+    def within(self, horizon: int) -> "Racetrack":
+        bounded = replace(self, objective=Objective(horizon=horizon))
+        if "compact" in vars(self):  # The states do not depend on the horizon.
+            vars(bounded)["compact"] = self.compact
+        return bounded
+
     def identity(self) -> dict[str, Any]:
         return {"map": self.track.name, "grid_hash": self.track.grid_hash, "noise": self.noise}
 
-    def require_fit(self, source: str, trained_on: Mapping[str, Any], transfer: bool) -> None:
+    def adopt(self, policy: Policy, transfer: bool) -> Policy:
+        trained_on, source = policy.info.trained_on, policy.info.source
         if trained_on and trained_on.get("grid_hash") != self.track.grid_hash and not transfer:
             other = next((trained_on[k] for k in ("map", "model", "task") if k in trained_on), "?")
             raise InputError(
                 f"The policy {source} was trained on {other}, which is not the grid of "
                 f"{self.track.name}. Add --transfer to use it here."
             )
+        return policy
 
     def chain(self, decide: Decide) -> Chain:
         taken = [np.full(ENDS, IDLE)]
@@ -85,6 +94,8 @@ class Racetrack:
 
     @cached_property
     def compact(self) -> SlipperyMdp:
+        if len(self.track.cells) > SMALL_MAP and _fewest_states(self.track) > self.max_states:
+            raise too_many_states(f"The map {self.track.name}", self.max_states)
         states, successors, starts = self._explore(
             lambda states: np.broadcast_to(np.arange(9), (len(states), 9)), 9
         )
@@ -138,6 +149,15 @@ class Racetrack:
             successors.append(index.add(_keys(following)).reshape(-1, width))
             done += len(states)
         return _states(index.keys.copy()), np.concatenate(successors), starts
+
+
+def _fewest_states(track: Track) -> int:
+    """A quick lower bound. Each speed whose run-up fits around a cell occurs on both axes there."""
+    from scipy.ndimage import distance_transform_cdt
+
+    clearance = distance_transform_cdt(np.pad(~track.tiles(WALL + FINISH), 1))
+    speed = (np.sqrt(8 * (clearance[clearance > 0] - 1) + 1) - 1) // 2
+    return int(np.square(2 * speed + 1).sum())
 
 
 def _keys(states: Array) -> Array:

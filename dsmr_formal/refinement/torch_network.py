@@ -42,6 +42,12 @@ class TorchNetwork(torch.nn.Module):
             x = torch.nn.functional.linear(self.activate(x) if index else x, weight, bias)
         return x
 
+    @torch.no_grad()
+    def scores(self, observations: Array) -> Floats:
+        """The outputs for many observations, in batches that stay in the processor's cache."""
+        batches = torch.from_numpy(observations).to(self.mean.device).split(2048)
+        return torch.cat([self(batch) for batch in batches]).cpu().numpy()
+
     def network(self, info: PolicyInfo) -> Network:
         """A copy over the raw inputs: the scaling is folded into the first layer."""
         weights = [_array(weight) for weight in self.weights]

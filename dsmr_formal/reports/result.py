@@ -36,7 +36,7 @@ class Result(ABC):
     table_file: ClassVar[str] = "starts.csv"
 
     def __init__(self, record: Record) -> None:
-        self.record: Record = _plain({"format": FORMAT, "kind": self.kind, **record})
+        self.record: Record = plain({"format": FORMAT, "kind": self.kind, **record})
 
     @abstractmethod
     def finding(self) -> str:
@@ -152,16 +152,16 @@ def flattened(record: Record, prefix: str = "") -> Record:
     return flat
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """In Python's own types, with None for NaN."""
     if isinstance(value, float):
         return None if value != value else float(value)
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
+        return plain(value.tolist())
     return value
 
 

@@ -1,0 +1,3 @@
+from dsmr_formal.cli import main
+
+main()

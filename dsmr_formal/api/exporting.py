@@ -1,0 +1,94 @@
+"""export."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from dsmr_formal.api.subjects import Finite, Subject, open_world
+from dsmr_formal.checking.world import decider
+from dsmr_formal.errors import InputError, require_choice
+from dsmr_formal.files import PathLike, refuse_existing, replacing
+from dsmr_formal.markov import explicit
+from dsmr_formal.markov.model import CRASH, GOAL, Chain, Mdp
+from dsmr_formal.policies.loading import load_policy
+from dsmr_formal.policies.policy import Policy
+from dsmr_formal.programs.program import Program
+from dsmr_formal.racetrack.jani import jani_text
+from dsmr_formal.racetrack.prism import prism_model, prism_properties
+from dsmr_formal.racetrack.world import Racetrack
+
+FORMATS = ("prism", "jani", "drn")
+ENDINGS = {".prism": "prism", ".pm": "prism", ".nm": "prism", ".jani": "jani", ".drn": "drn"}
+
+
+def export(
+    subject: Subject,
+    output: PathLike,
+    *,
+    format: str | None = None,
+    policy: object = None,
+    noise: float | None = None,
+    horizon: int | None = None,
+    activation: str | None = None,
+    key: str | None = None,
+    transfer: bool = False,
+    max_states: int | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
+    """Writes the MDP, or a `policy`'s chain, and returns the files.
+
+    `format` is prism, jani or drn, and by default follows from the file's ending. A map's
+    properties go into its JANI model, or else into a `.props` file beside the output.
+    """
+    path = Path(output).expanduser()
+    format = (format or ENDINGS.get(path.suffix.lower(), "")).lower()
+    if not format:
+        raise InputError(f"The ending of {path} names no format. Add --format prism, jani or drn.")
+    require_choice("--format", format, FORMATS)
+    loaded = [] if policy is None else [load_policy(policy, activation=activation, key=key)]
+    if isinstance(subject, Program) and subject.formula is None and noise is None:
+        world: Finite = subject
+    else:
+        world = open_world(subject, loaded, noise, horizon, max_states)
+
+    files: dict[Path, Iterable[str]] = {}
+    if isinstance(world, Racetrack) and not loaded and format == "prism":
+        files[path] = [prism_model(world.track, world.noise)]
+    elif isinstance(world, Racetrack) and not loaded and format == "jani":
+        files[path] = [jani_text(world.track, world.noise, horizon)]
+    else:
+        listing = _listing(world, world.adopt(loaded[0], transfer) if loaded else None)
+        first = world.track.first_start if isinstance(world, Racetrack) else 0
+        start = int(listing.model.starts[first])
+        writers = {"prism": explicit.prism, "jani": explicit.jani}
+        files[path] = (
+            writers[format](listing, start) if format in writers else explicit.drn(listing)
+        )
+    if isinstance(world, Racetrack) and (loaded or format != "jani"):
+        properties = path.with_suffix(".props" if path.suffix != ".props" else ".props.props")
+        text = prism_properties(horizon, chain=bool(loaded))
+        # Several exports of one map share the same properties.
+        if not (properties.is_file() and properties.read_bytes() == text.encode()):
+            files[properties] = [text]
+    refuse_existing(files, overwrite)
+    for file, parts in files.items():
+        with replacing(file) as scratch, scratch.open("w", encoding="utf-8") as stream:
+            stream.writelines(parts)
+    return list(files)
+
+
+def _listing(world: Finite, policy: Policy | None) -> explicit.Listing:
+    labels, rewards = (world.labels, world.rewards) if isinstance(world, Program) else ({}, {})
+    model: Mdp | Chain
+    if policy is None:
+        model = world.mdp
+    elif isinstance(world, Racetrack):
+        model = world.chain(decider(world, policy))
+    else:
+        model, choices = world.mdp.explore(decider(world, policy))
+        labels = {name: truth[world.mdp.owners[choices]] for name, truth in labels.items()}
+        rewards = {name: reward[choices] for name, reward in rewards.items()}
+    ends = {"goal": GOAL, "crashed": CRASH}
+    labels = {name: np.arange(model.size) == state for name, state in ends.items()} | labels
+    return explicit.Listing(model, world.variable_names, world.action_names, labels, rewards)

@@ -1,0 +1,120 @@
+"""What each choice costs, by the measure of a nearly optimal policy that needs no clock."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dsmr_formal.arrays import Floats, Ints
+from dsmr_formal.markov.model import ENDS, Mdp, Objective
+from dsmr_formal.markov.strategy import regrets
+from dsmr_formal.markov.values import distributions, start_distribution
+from dsmr_formal.refinement.arena import Arena
+
+IMPATIENCE = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6)
+CLOSE = 1e-4
+MOST_ROUNDS = 60
+DAMPING = 0.1
+STRAYING = 0.002
+MOST_WORK = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """`regret` is for each choice, `choices` for each state and `values` for each start."""
+
+    regret: Floats
+    choices: Ints
+    values: Floats
+
+
+def find_teacher(arena: Arena) -> Teacher:
+    """The most impatient teacher that comes close to the optimum, or else the best.
+
+    To the optimum itself, standing still is as good as progress, and its pupil would park. The
+    more impatient a teacher is, the clearer are its preferences.
+    """
+    mdp, objective = arena.mdp, arena.world.objective
+    optimal = arena.world.optimum.values
+    best: Teacher | None = None
+    for impatience in IMPATIENCE:
+        regret = _impatient_regrets(mdp, objective, optimal, impatience)
+        choices = mdp.best_choices(regret, maximize=False)
+        teacher = Teacher(regret, choices, arena.values(mdp.under(choices)))
+        room = CLOSE * unit(objective, optimal[mdp.starts])
+        if best is not None and arena.merit(teacher.values) < arena.merit(best.values) - room:
+            break
+        if best is None or arena.merit(teacher.values) > arena.merit(best.values) + room / 10:
+            best = teacher
+        gaps = objective.gap(optimal[mdp.starts], best.values)
+        if gaps.mean() <= room and gaps.max() <= 20 * room:
+            break
+    assert best is not None
+    return _adapted_to_deadline(arena, best) if objective.horizon else best
+
+
+def _adapted_to_deadline(arena: Arena, teacher: Teacher) -> Teacher:
+    """Damped policy iteration, with each state's regrets averaged over when runs get there.
+
+    One discount is equally hasty everywhere. This is hasty where runs tend to be late.
+    """
+    mdp, objective = arena.mdp, arena.world.objective
+    horizon, optimal = objective.horizon or 0, arena.world.optimum.values[mdp.starts]
+    room = CLOSE * unit(objective, optimal)
+    inside = np.arange(mdp.size) >= ENDS
+    best, regret = teacher, teacher.regret
+    rounds = min(MOST_ROUNDS, 2 * MOST_WORK // (horizon * mdp.transitions.nnz))
+    for _ in range(rounds if horizon * mdp.size <= MOST_WORK // 20 else 0):
+        if objective.gap(optimal, best.values).mean() <= 3 * room:
+            break
+        chain = mdp.under(teacher.choices)
+        gaps = objective.gap(optimal, teacher.values).clip(min=0)
+        initial = start_distribution(chain, gaps + gaps.mean() + room)
+        # A driver who strays now and then shows when runs would get to the other states.
+        straying = STRAYING / np.diff(mdp.first_choice)[mdp.owners]
+        straying[teacher.choices] += 1 - STRAYING
+        spread = csr_array((straying, np.arange(len(straying)), mdp.first_choice))
+        wandering = replace(chain, transitions=spread @ mdp.transitions)
+        presence = list(distributions(wandering, initial, inside, horizon))
+        values, worth = objective.final_values(mdp.size), np.zeros(len(regret))
+        for step in reversed(range(horizon)):
+            choice_values = mdp.backup(values)
+            values = choice_values[teacher.choices]
+            if step < len(presence):
+                worth += presence[step][mdp.owners] * choice_values
+        worth /= sum(presence, np.full(mdp.size, 1e-200))[mdp.owners]
+        regret = regret - DAMPING * objective.sign * (worth - worth[teacher.choices][mdp.owners])
+        regret = regret - mdp.best(regret, maximize=False)[mdp.owners]
+        choices = mdp.best_choices(regret, maximize=False)
+        teacher = Teacher(regret, choices, arena.values(mdp.under(choices)))
+        if arena.merit(teacher.values) > arena.merit(best.values):
+            best = teacher
+    return best
+
+
+def unit(objective: Objective, values: Floats) -> float:
+    """The size of the objective's values."""
+    finite = np.abs(values[np.isfinite(values)])
+    return 1.0 if objective.kind == "probability" or not finite.any() else float(finite.mean())
+
+
+def _impatient_regrets(
+    mdp: Mdp, objective: Objective, optimal: Floats, impatience: float
+) -> Floats:
+    values, discount = objective.final_values(mdp.size), 1 - impatience
+    steps = max(300, MOST_WORK // mdp.transitions.nnz)
+    if objective.kind == "reward" and objective.horizon is not None:
+        steps = objective.horizon
+    elif objective.kind == "reward":  # A discount would make never arriving look cheap.
+        toll = 0 if objective.maximize else impatience * (mdp.rewards.max() or 1)
+        mdp = replace(mdp, rewards=mdp.rewards + toll * (mdp.owners >= ENDS))
+        values, discount = optimal.copy(), 1
+    for _ in range(min(steps, 100_000)):
+        earlier = values
+        values = mdp.best(mdp.backup(discount * values), objective.maximize)
+        values[:ENDS] = earlier[:ENDS]
+        if np.abs(objective.gap(values, earlier)).max() <= 1e-4 * impatience:
+            break
+    regret = regrets(mdp, objective, discount * values)
+    ruin = unit(objective, values) + regret[np.isfinite(regret)].max()
+    return np.minimum(regret, ruin)

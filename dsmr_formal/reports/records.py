@@ -1,0 +1,263 @@
+"""Turns what checking computes into records."""
+
+from typing import Any
+
+import numpy as np
+
+from dsmr_formal.arrays import Array, Bools, Floats
+from dsmr_formal.checking import paths
+from dsmr_formal.checking.check import NO_INTERVAL, Check, can_estimate, masked_decisions
+from dsmr_formal.checking.estimates import ratio
+from dsmr_formal.checking.explanation import Explanation
+from dsmr_formal.checking.world import World
+from dsmr_formal.markov.model import CRASH, ENDS, GOAL, Optimum
+from dsmr_formal.markov.values import start_distribution
+from dsmr_formal.policies.policy import Policy
+from dsmr_formal.programs.program import Program
+from dsmr_formal.racetrack.features import FEATURES
+from dsmr_formal.racetrack.rewards import mean_returns
+from dsmr_formal.racetrack.world import Racetrack
+from dsmr_formal.reports.result import Record
+
+MOST_LOOPS = 8
+MOST_LOOP_STATES = 200
+
+
+def subject_record(world: World) -> Record:
+    """The `subject` and the `objective`."""
+    subject: Record = {"variables": world.variable_names, "actions": world.action_names}
+    if isinstance(world, Racetrack):
+        track = world.track
+        subject |= {"type": "map", "name": track.name, "file": track.file, "noise": world.noise}
+        subject |= {"inputs": FEATURES, "grid_hash": track.grid_hash, "grid": track.rows}
+    elif isinstance(world, Program):
+        subject |= {"type": "model", "name": world.options["model"], "property": world.formula}
+        subject |= {"constants": world.options["const"], "model_hash": world.digest}
+        subject |= {"states": world.mdp.size - ENDS, "deadlocks": len(world.deadlocks)}
+        if len(world.deadlocks):
+            subject["first_deadlock"] = world.mdp.states[world.deadlocks[0]]
+    return {"subject": subject, "objective": vars(world.objective)}
+
+
+def policy_record(policy: Policy) -> Record:
+    info = policy.info
+    return {"source": info.source, "trained_on": dict(info.trained_on), "command": info.command}
+
+
+def start_records(world: World, columns: dict[str, Any]) -> list[Record]:
+    """One record for each start, from arrays and dicts of arrays. None stays None."""
+
+    def unzipped(table: dict[str, Any]) -> list[Record]:
+        lists = [
+            unzipped(column) if isinstance(column, dict) else as_list(column)
+            for column in table.values()
+        ]
+        return [dict(zip(table, row, strict=True)) for row in zip(*lists, strict=True)]
+
+    def as_list(column: Array | None) -> list[Any]:
+        return [None] * len(places) if column is None else list(column.tolist())
+
+    assert isinstance(world, Racetrack | Program)
+    on_map = isinstance(world, Racetrack)
+    places = world.track.cells if isinstance(world, Racetrack) else world.start_states
+    return unzipped({"cell" if on_map else "state": places, **columns})
+
+
+def regions(world: World) -> dict[str, Bools]:
+    return world.track.regions if isinstance(world, Racetrack) else {}
+
+
+def optimum_record(optimum: Optimum) -> Record:
+    """`optimum` is at the starts. `width` is the largest distance between a start's bounds."""
+    with np.errstate(invalid="ignore"):
+        widths = np.where(optimum.high == optimum.low, 0, optimum.high - optimum.low)
+    bounds = {"low": optimum.low.mean(), "high": optimum.high.mean(), "width": widths.max()}
+    return {"engine": optimum.engine, **bounds}
+
+
+def optimal_record(world: World) -> Record:
+    optimum = world.optimum.at(world.starts)
+    values = optimum.values
+    each = {"lows": optimum.low, "highs": optimum.high}
+    return {
+        **subject_record(world),
+        "states": len(world.optimum.values) - ENDS,
+        "optimum": optimum_record(optimum) | each,
+        "summary": {"optimal": values.mean(), "variance": _variance(values)},
+        "regions": {
+            name: {"optimal": values[cells].mean()} for name, cells in regions(world).items()
+        },
+        "starts": start_records(world, {"optimal": values}),
+    }
+
+
+def check_record(check: Check) -> Record:
+    world, tally = check.world, check.tally
+    on_map = isinstance(world, Racetrack)
+    names = {"goal": "goal", "crash": "crash"} if on_map else {"value": check.name}
+    plain: dict[str, Floats | None] = {}
+    if world.objective.kind == "probability":
+        plain |= {name: check.exact.get(name) for name in ("stall", "timeout")}
+    plain |= {"optimal": check.optimum and check.optimum.values, "gap": check.gap}
+    # A mean length is a ratio of sums, so that a start counts as often as it succeeds.
+    lengths: dict[str, tuple[Array, Array]] = {}
+    if isinstance(world, Racetrack):
+        plain["mean_return"] = mean_returns(check.chain)
+        steps, wins = (
+            (tally.goal_steps, tally.goal)
+            if tally and not check.exact
+            else (check.exact["goal_steps"], check.exact["goal"])
+        )
+        shortest = world.compact.shortest_paths() if check.optimum else np.full(len(wins), np.nan)
+        plain["shortest_path"] = shortest
+        lengths["mean_length"] = steps, wins
+        lengths["length_ratio"] = steps, wins * np.nan_to_num(shortest)
+
+    def mean(starts: Bools) -> Record:
+        record: Record = {}
+        for key, name in names.items():
+            estimate, exact = check.estimates.get(name), check.exact.get(name)
+            record[key] = estimate.mean(starts) if estimate else dict.fromkeys(_INTERVAL)
+            record[key]["exact"] = None if exact is None else exact[starts].mean()
+        for key, values in plain.items():
+            if key != "shortest_path":
+                record[key] = None if values is None else values[starts].mean()
+        record |= {k: ratio(a[starts].sum(), b[starts].sum()) for k, (a, b) in lengths.items()}
+        return record | {"variance": _variance(check.achieved[starts]), "starts": starts.sum()}
+
+    columns: dict[str, Any] = {}
+    for key, name in names.items():
+        estimate = check.estimates.get(name)
+        interval = estimate.each() if estimate else dict.fromkeys(_INTERVAL)
+        count = estimate.count if estimate else None
+        columns[key] = {**interval, "exact": check.exact.get(name), "count": count}
+    columns |= plain | {key: ratio(*parts) for key, parts in lengths.items()}
+    columns["undecided"] = tally.undecided if tally else None
+    starts = start_records(world, columns)
+    record = {
+        **subject_record(world),
+        "policy": policy_record(check.policy),
+        "runs_per_start": tally.runs if tally else 0,
+        "statistics": _statistics(check),
+        "chain": {"states": check.chain.size - ENDS},
+        "optimum": check.optimum and optimum_record(check.optimum),
+        "summary": mean(np.ones(len(starts), bool)),
+        "regions": {name: mean(cells) for name, cells in regions(world).items()},
+        "starts": starts,
+    }
+    if not on_map:
+        per_run = masked_decisions(check.chain, world.objective)
+        record["masked"] = {"states": check.chain.masked.sum(), "per_run": per_run}
+    if not can_estimate(world.objective):
+        record["no_interval"] = NO_INTERVAL
+    if required := check.requirement:
+        place = "cell" if on_map else "state"
+        groups = {"failing": required.missed, "undecided": ~required.missed & ~required.met}
+        groups["unattainable"] = required.unattainable
+        record["require"] = {"probability": required.probability, "verdict": required.verdict} | {
+            name: [starts[i][place] for i in np.flatnonzero(group)]
+            for name, group in groups.items()
+        }
+    return record
+
+
+def explanation_record(explanation: Explanation, top: int) -> Record:
+    world, chain, split = explanation.world, explanation.chain, explanation.split
+    actions = world.action_names
+
+    def costliest(states: Bools) -> list[int]:
+        order = np.argsort(-split.cost, kind="stable")
+        return list(order[(states & (split.cost > 0))[order]][:top].tolist())
+
+    decisions = [
+        {
+            "state": chain.states[state],
+            "chosen": actions[chain.actions[state]],
+            "best": actions[split.best_actions[state]],
+            "cost": split.cost[state],
+            "visits": split.visits[state],
+            "regret": split.cost[state] / split.visits[state],
+            "steps_left": None if split.steps_left is None else split.steps_left[state],
+        }
+        for state in costliest(~split.trap)
+    ]
+    traps = [
+        {
+            "state": chain.states[state],
+            "chosen": actions[chain.actions[state]],
+            "best": actions[split.best_actions[state]],
+            "probability": split.visits[state],
+            "cost": split.cost[state],
+        }
+        for state in costliest(split.trap)
+    ]
+    loops = paths.loops(chain, start_distribution(chain, explanation.weights), MOST_LOOPS)
+    if world.objective.kind == "reward" and world.objective.horizon is not None:
+        loops = []  # No run is meant to end.
+    record = {
+        "summary": {
+            "achieved": explanation.mean(explanation.achieved),
+            "optimal": explanation.mean(explanation.optimal),
+            "gap": explanation.mean(explanation.gaps),
+            "decisions": split.cost[~split.trap].sum(),
+            "traps": split.cost[split.trap].sum(),
+            "costly_states": np.count_nonzero(split.cost),
+        },
+        "decisions": decisions,
+        "traps": traps,
+        "loops": [
+            {"size": len(loop), "states": chain.states[loop[:MOST_LOOP_STATES]], "probability": p}
+            for loop, p in loops
+        ],
+        "crash_path": _crash_path(explanation),
+    }
+    if isinstance(world, Racetrack):
+        by_cell = np.zeros(world.track.cells.max(axis=0) + 1)
+        np.add.at(by_cell, tuple(chain.states[ENDS:, :2].T), split.cost[ENDS:])
+        record["cost_by_cell"] = by_cell[tuple(world.track.cells.T)]
+    return record
+
+
+def _crash_path(explanation: Explanation) -> Record | None:
+    """From the explained start with the largest gap among those that can fail."""
+    world, chain = explanation.world, explanation.chain
+    objective = world.objective
+    failure = GOAL if objective.kind == "probability" and not objective.maximize else CRASH
+    able = chain.reaching(np.array([failure]))[chain.starts] & (chain.starts >= ENDS)
+    candidates = np.flatnonzero(able & (explanation.weights > 0))
+    if not len(candidates):
+        return None
+    start = chain.starts[candidates[explanation.gaps[candidates].argmax()]]
+    found = paths.most_probable_path(chain, int(start), failure, objective.horizon)
+    if found is None:
+        return None
+    states, probability = found
+    return {
+        "probability": probability,
+        "states": chain.states[states],
+        "actions": [world.action_names[action] for action in chain.actions[states]],
+        "chances": chain.transitions[states, [*states[1:], failure]],
+    }
+
+
+def _statistics(check: Check) -> Record | None:
+    if check.tally is None:
+        return None
+    estimate = check.estimates[check.name]
+    precision, starts = estimate.precision, len(estimate.count)
+    return {
+        "epsilon": precision.epsilon,
+        "confidence": round(1 - precision.delta * (starts if check.simultaneous else 1), 15),
+        "bound": precision.bound,
+        "simultaneous": check.simultaneous,
+        "range": [estimate.least, estimate.least + estimate.span],
+        "undecided": check.tally.undecided.sum(),
+        "mean_run_length": check.tally.steps.mean() / check.tally.runs,
+    }
+
+
+def _variance(values: Floats) -> float | None:
+    return float(values.var()) if np.isfinite(values).all() else None
+
+
+_INTERVAL = ("estimate", "low", "high")
