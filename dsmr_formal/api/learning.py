@@ -153,7 +153,9 @@ def _learn(
     refuse_unknown(changes, LEARNING, "a map or a model")
     settings = Settings.of(preset, given is not None, **changes)
     world = _with_deadline(world, changes.get("episode_length"))
-    length = changes.get("episode_length") or world.objective.horizon or MODEL_EPISODE_LENGTH
+    # A learner must reach a model's goal at all before it can learn to reach it in time.
+    least = 1 if isinstance(world, Racetrack) else MODEL_EPISODE_LENGTH
+    length = changes.get("episode_length", max(least, world.objective.horizon or 0))
     settings = replace(settings, episode_length=length)
     if not isinstance(world, Racetrack) and "episodes" not in changes:
         # A model's episodes tend to use their whole length, and a map's a fifth of it.

@@ -78,9 +78,9 @@ as_json = flag("--json", "as_json", help="Print one JSON object.")
 
 
 def output(required: bool = False) -> Decorator:
-    folder = {"required": True} if required else {"default": None}
+    folder: dict[str, Any] = {"required": True} if required else {"default": None}
     return group(
-        click.option("--out", metavar="DIR", help="Write the result to this folder.", **folder),  # type: ignore[arg-type]
+        click.option("--out", metavar="DIR", help="Write the result to this folder.", **folder),
         option("--figures", metavar="LIST", callback=_endings, help="png,svg,pdf or none.  [png]"),
         overwrite,
         as_json,

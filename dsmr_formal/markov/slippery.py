@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from dsmr_formal.arrays import Array, Floats, Ints
 from dsmr_formal.compiled import kernel, map_threads
 from dsmr_formal.errors import InputError
-from dsmr_formal.markov.model import CRASH, ENDS, GOAL, Mdp, Optimum
+from dsmr_formal.markov.model import CRASH, ENDS, GOAL, Mdp, Objective, Optimum
 
 ENGINE = "certified value iteration"
 TOLERANCE = 1e-6
@@ -68,14 +68,13 @@ class SlipperyMdp:
 
     def optimum(self, horizon: int | None = None) -> Optimum:
         """Bounds on the highest probability of GOAL, at most TOLERANCE apart."""
-        low, high = np.zeros((2, len(self.states)))
-        low[GOAL] = high[GOAL] = 1
+        final = Objective().final_values(len(self.states))
         if horizon is not None:
             low, high = map_threads(
-                lambda side: self._bounded(*side, horizon), [(low, -ROUNDING), (high, ROUNDING)]
+                lambda nudge: self._bounded(final.copy(), nudge, horizon), [-ROUNDING, ROUNDING]
             )
         else:
-            low, high = self._unbounded(low)
+            low, high = self._unbounded(final)
         return Optimum((low + high) / 2, low, high, ENGINE)
 
     def is_upper_bound(self, values: Floats) -> bool:

@@ -105,7 +105,7 @@ def assemble(source: Source, query: Query | None, built: Built, options: dict[st
     return Program(
         options,
         source.digest,
-        query and query.text,
+        query.text if query else None,
         tuple(source.property_names),
         query.objective if query else Objective(),
         tuple(source.variables),

@@ -67,7 +67,7 @@ def _move(ground: Array, states: Array, actions: Array, following: Array) -> Non
             v_col = states[i, 3] + actions[i, k] // 3 - 1
             steps = max(abs(v_row), abs(v_col))
             # A step is one king's move, so the cells within a clearance need no look.
-            step = clearance = np.int64(ground[row + 1, col + 1])
+            step = clearance = int(ground[row + 1, col + 1])
             while clearance > 0 and step <= steps:
                 clearance = ground[
                     row + 1 + path_offset(step, v_row, steps),

@@ -66,7 +66,8 @@ def symbolic_map(track: Track, noise: float) -> SymbolicMap:
             formulas[f"{axis}_{i}"] = ("+", ("-", axis, f"v_{axis}"), offset)
         for tile in ("road", "goal"):
             formulas[f"{tile}_{i}"] = ("call", f"is_{tile}", f"row_{i}", f"col_{i}")
-    running, arrived = f"road_{longest}", f"goal_{longest}"
+    running: Expression = f"road_{longest}"
+    arrived: Expression = f"goal_{longest}"
     for i in range(longest - 1, 0, -1):
         further = ("<", i, "steps")
         running = ("ite", f"road_{i}", ("ite", further, running, True), False)
@@ -79,7 +80,7 @@ def symbolic_map(track: Track, noise: float) -> SymbolicMap:
         moved = [(axis, _plus(("+", axis, f"v_{axis}"), changes[axis])) for axis in sides]
         return moved + [(f"v_{axis}", speed[axis]) for axis in sides if changes[axis]]
 
-    actions = {
+    actions: dict[str, list[tuple[Expression, Update]]] = {
         name: [(("-", 1, "noise"), update(action)), ("noise", update(IDLE))]
         for action, name in enumerate(ACTIONS)
     }
@@ -103,7 +104,7 @@ def _covers(track: Track, kinds: str) -> Expression:
     """A binary search for the band of equal rows, and then a test of the column."""
 
     def spans(row: str) -> Expression:
-        tests = [
+        tests: list[Expression] = [
             ("=", "c", span.start())
             if len(span[0]) == 1
             else ("&", ("<=", span.start(), "c"), ("<", "c", span.end()))

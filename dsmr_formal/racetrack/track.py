@@ -43,7 +43,7 @@ class Track:
 
     def start_at(self, cell: Sequence[int]) -> int:
         """The place of (row, col) in `cells`."""
-        found = np.flatnonzero((self.cells == cell).all(axis=1)) if len(cell) == 2 else ()
+        found = np.flatnonzero(len(cell) == 2 and (self.cells == cell).all(axis=1))
         if not len(found):
             raise InputError(
                 f"No run starts at {tuple(cell)} on {self.name}. A cell is ROW,COL on the road, "

@@ -10,23 +10,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from dsmr_formal.arrays import Array, Bools, Floats, Ints
+from dsmr_formal.arrays import Array, Bools, Ints
 from dsmr_formal.compiled import kernel
-from dsmr_formal.markov.model import ENDS
+from dsmr_formal.markov.model import ENDS, GOAL
 from dsmr_formal.policies.network import Network
 from dsmr_formal.refinement.conditioning import conditioned
+from dsmr_formal.refinement.episodes import Pilot
 from dsmr_formal.refinement.replay import Buffer
 from dsmr_formal.refinement.settings import Settings
 from dsmr_formal.refinement.student import Student
 
 CRITIC_EXPLORATION, ACTOR_EXPLORATION = 0.2, 0.03
-MEMORY = 30.0
-"""The n-th update of a table entry moves it by MEMORY / (MEMORY + n) of its error."""
+MEMORY = 0.3
+"""The n-th update moves a table entry by m / (m + n) of its error. m is this share of the episode
+length, because values must travel that far before the steps grow small."""
 FIRST_IMPATIENCE = 10
 """1 - discount starts this many times too high. Noisy early values would otherwise make parking
 look best, and a loop forgets them only at the rate of the discount."""
 ACTOR_STEPS = 50
 FORGETTING = 0.2
+RARE = 0.01
+"""With fewer goals than this in an episode's length of steps, a scout looks for new states."""
 
 
 class ActorCritic:
@@ -47,23 +51,27 @@ class ActorCritic:
         self._q[:ENDS] = 0
         self._updates = np.zeros(enabled.shape, np.float32)
         self._replayed = np.zeros(len(enabled))
+        self._nearness, self._scouting = self._q.copy(), False
+        self._nearness[:ENDS] = -settings.episode_length
 
-    def drivers(self, episodes: int) -> list[tuple[Floats, float]]:
+    def pilots(self, episodes: int) -> list[Pilot]:
         """The critic finds better ways, and the actor shows where its own mistakes lead."""
         untied = self._q + 1e-30 * self._rng.random(self._q.shape, np.float32)
-        return [
-            (untied, CRITIC_EXPLORATION),
-            (self.module.scores(self._features), ACTOR_EXPLORATION),
-        ]
+        actor = Pilot(self.module.scores(self._features), ACTOR_EXPLORATION)
+        scouts = [Pilot(self._nearness, 0, scouting=True)] * self._scouting
+        return [Pilot(untied, CRITIC_EXPLORATION), actor, *scouts]
 
     def learn(self, buffer: Buffer, new_steps: int, progress: float) -> Ints:
         places, weights = buffer.draw(new_steps, self._rng)
         errors, replayed = np.empty(len(places), np.float32), np.zeros(len(self._q), np.int64)
         haste = FIRST_IMPATIENCE ** max(0.0, 1 - 1.25 * progress)
         discount = self._settings.discount**haste
+        memory = MEMORY * max(100, self._settings.episode_length)
         arrays = (self._q, self._updates, errors, replayed)
-        _q_learning(buffer.steps, places, weights, discount, *arrays)
+        _q_learning(buffer.steps, places, weights, discount, memory, *arrays)
         buffer.report(places, errors)
+        goals = (buffer.steps["next"] == GOAL).mean() * self._settings.episode_length
+        self._scouting = bool(goals < RARE)
 
         self._replayed += FORGETTING * (replayed / len(places) - self._replayed)
         states = np.flatnonzero(self._replayed > 1e-8)
@@ -75,12 +83,13 @@ class ActorCritic:
         return replayed
 
     def snapshot(self) -> dict[str, Any]:
-        arrays = [self._q, self._updates, self._replayed]
-        return {"student": self._student.snapshot(), "arrays": arrays}
+        arrays = [self._q, self._updates, self._replayed, self._nearness]
+        return {"student": self._student.snapshot(), "arrays": arrays, "scouting": self._scouting}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._student.restore(snapshot["student"])
-        self._q, self._updates, self._replayed = snapshot["arrays"]
+        self._q, self._updates, self._replayed, self._nearness = snapshot["arrays"]
+        self._scouting = snapshot["scouting"]
 
 
 @kernel
@@ -89,6 +98,7 @@ def _q_learning(
     places: Array,
     weights: Array,
     discount: float,
+    memory: float,
     q: Array,
     updates: Array,
     errors: Array,
@@ -101,7 +111,7 @@ def _q_learning(
         for action in range(1, q.shape[1]):
             future = max(future, q[step.next, action])
         errors[i] = step.reward + discount * future - q[step.state, step.action]
-        rate = MEMORY / (MEMORY + updates[step.state, step.action])
+        rate = memory / (memory + updates[step.state, step.action])
         q[step.state, step.action] += min(1, weights[i] * rate) * errors[i]
         updates[step.state, step.action] += weights[i]
         replayed[step.state] += 1

@@ -25,8 +25,8 @@ def first_network(
     features: Array, actions: int, info: PolicyInfo, rng: np.random.Generator, scaled: bool = True
 ) -> Network:
     inputs = features.shape[1]
-    scaling = input_scaling(features) if scaled else (np.zeros(inputs), np.ones(inputs))
-    return random_network((inputs, *HIDDEN, actions), rng, *scaling, info)
+    mean, scale = input_scaling(features) if scaled else (np.zeros(inputs), np.ones(inputs))
+    return random_network((inputs, *HIDDEN, actions), rng, mean, scale, info)
 
 
 def require_trainable(network: Network) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dsmr_formal.arrays import Array, Bools, Floats, Ints
+from dsmr_formal.arrays import Array, Bools, Ints
 from dsmr_formal.markov.model import ENDS
 from dsmr_formal.policies.network import Network
+from dsmr_formal.refinement.episodes import Pilot
 from dsmr_formal.refinement.replay import Buffer
 from dsmr_formal.refinement.settings import Settings
 from dsmr_formal.refinement.torch_network import TorchNetwork
@@ -42,10 +43,10 @@ class Dqn:
         self._exploration = FIRST_EXPLORATION if fresh else LAST_EXPLORATION
         self._updates = 0
 
-    def drivers(self, episodes: int) -> list[tuple[Floats, float]]:
+    def pilots(self, episodes: int) -> list[Pilot]:
         exploration = self._exploration
         self._exploration = max(LAST_EXPLORATION, exploration * EXPLORATION_DECAY**episodes)
-        return [(self.module.scores(self._features), exploration)]
+        return [Pilot(self.module.scores(self._features), exploration)]
 
     def learn(self, buffer: Buffer, new_steps: int, progress: float) -> Ints:
         places, weights = buffer.draw(-(-new_steps // STEPS_PER_UPDATE) * MINIBATCH, self._rng)

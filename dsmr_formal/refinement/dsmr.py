@@ -1,6 +1,7 @@
 """Deep Statistical Model Refinement: analyse, steer, train a batch, and keep the best."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from dsmr_formal.racetrack.world import Racetrack
 from dsmr_formal.refinement.actor_critic import ActorCritic
 from dsmr_formal.refinement.arena import Arena
 from dsmr_formal.refinement.dqn import Dqn
-from dsmr_formal.refinement.episodes import Driver
+from dsmr_formal.refinement.episodes import Driver, Pilot
 from dsmr_formal.refinement.replay import Buffer
 from dsmr_formal.refinement.runs import Row
 from dsmr_formal.refinement.settings import Settings
@@ -33,8 +34,8 @@ MOST_FRAMES = 12
 class Learner(Protocol):
     module: TorchNetwork
 
-    def drivers(self, episodes: int) -> list[tuple[Floats, float]]:
-        """Who shares the next episodes: (states, actions) scores, and a chance of exploring."""
+    def pilots(self, episodes: int) -> list[Pilot]:
+        """Who shares the next episodes."""
         ...
 
     def learn(self, buffer: Buffer, new_steps: int, progress: float) -> Ints:
@@ -46,7 +47,7 @@ class Learner(Protocol):
     def restore(self, snapshot: dict[str, Any]) -> None: ...
 
 
-LEARNERS = {"default": ActorCritic, "thesis": Dqn}
+LEARNERS: dict[str, Callable[..., Learner]] = {"default": ActorCritic, "thesis": Dqn}
 
 
 class Refinement:
@@ -113,10 +114,10 @@ class Refinement:
         for index in range(rounds):
             episodes = (settings.episodes + index) // rounds
             starts = self._rng.choice(len(chances), episodes, p=chances)
-            drivers, before = self._learner.drivers(episodes), steps
-            for turn, (scores, exploration) in enumerate(drivers):
-                share = starts[turn :: len(drivers)]
-                driven = self._driver.drive(scores, share, exploration, self._rng)
+            pilots, before = self._learner.pilots(episodes), steps
+            for turn, pilot in enumerate(pilots):
+                share = starts[turn :: len(pilots)]
+                driven = self._driver.drive(pilot, share, self._rng)
                 self._buffer.add(driven)
                 steps += len(driven)
                 goals += int(np.count_nonzero(driven["next"] == GOAL))
@@ -169,8 +170,13 @@ class Refinement:
         """For each transition. A model's come from its property, negated to minimise it."""
         mdp = self._arena.mdp
         entries = mdp.transitions.tocoo()
-        if self._objective.kind == "reward":
-            return self._objective.sign * mdp.rewards[entries.row]
+        objective, settings = self._objective, self._settings
+        if objective.kind == "reward":
+            gains = objective.sign * mdp.rewards[entries.row] / (np.abs(mdp.rewards).max() or 1)
+            # Shifted so that an untried action, worth 0, looks worst. An ended run goes on earning
+            # the shift, and a little more, so that ending beats a loop that costs nothing.
+            shift, lasting = -min(0, gains.min()), 1 / max(1 - settings.discount, 1e-4)
+            return np.asarray((gains + shift) / lasting + 1.01 * shift * (entries.col == GOAL))
         return self._objective.sign * self._settings.rewards.of(
             mdp.owners[entries.row], entries.col
         )

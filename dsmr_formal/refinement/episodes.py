@@ -1,5 +1,8 @@
 """Samples episodes. This is all that a learner gets to know of the world's dynamics."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from dsmr_formal.arrays import Array, Floats, Ints
@@ -20,6 +23,19 @@ STEP = np.dtype(
 NO_GUARD, CLOSE, REENTER, POSITION = range(len(LOOP_GUARDS))
 
 
+@dataclass(frozen=True)
+class Pilot:
+    """Takes the action with the best of the (states, actions) float32 `scores`, or explores.
+
+    A `scouting` pilot heads for the nearest action that it has not tried. Its scores are minus
+    the steps to there, and it corrects them in place as it goes.
+    """
+
+    scores: Floats
+    exploration: float
+    scouting: bool = False
+
+
 class Driver:
     """`rewards` has a value for each entry of `mdp.transitions`.
 
@@ -32,28 +48,28 @@ class Driver:
     ) -> None:
         self._mdp, self._length, self._guard = mdp, length, LOOP_GUARDS.index(guard)
         matrix = mdp.transitions
-        self._model = (
+        self._world: tuple[Any, ...] = (
             mdp.choice_table,
             matrix.indptr.astype(np.int32),
             matrix.indices.astype(np.int32),
             matrix.data.astype(np.float32),
             rewards.astype(np.float32),
+            places.astype(np.int32),
+            intended.astype(np.int32),
         )
-        self._map = places.astype(np.int32), intended.astype(np.int32)
 
-    def drive(
-        self, scores: Floats, starts: Ints, exploration: float, rng: np.random.Generator
-    ) -> Array:
-        """The STEPs of an episode from each of `starts`, which index the world's starts.
-
-        It takes the action with the best of the (states, actions) `scores` or, with probability
-        `exploration`, any.
-        """
+    def drive(self, pilot: Pilot, starts: Ints, rng: np.random.Generator) -> Array:
+        """The STEPs of an episode from each of `starts`, which index the world's starts."""
         steps = np.empty(len(starts) * self._length, STEP)
-        scores = np.ascontiguousarray(scores, np.float32)
         origins = np.stack([starts, self._mdp.starts[starts]], axis=1).astype(np.int32)
-        arguments = (scores, origins, self._length, float(exploration), self._guard, rng, steps)
-        return steps[: _drive(*self._model, *self._map, *arguments)]
+        steering: tuple[Any, ...] = (
+            pilot.scores,
+            float(pilot.exploration),
+            pilot.scouting,
+            self._guard,
+        )
+        trip: tuple[Any, ...] = origins, self._length, rng, steps
+        return steps[: _drive(*self._world, *steering, *trip)]
 
 
 @kernel
@@ -66,10 +82,11 @@ def _drive(
     places: Array,
     intended: Array,
     scores: Array,
+    exploration: float,
+    scouting: bool,
+    guard: int,
     origins: Array,
     length: int,
-    exploration: float,
-    guard: int,
     rng: np.random.Generator,
     steps: Array,
 ) -> int:
@@ -108,6 +125,9 @@ def _drive(
             step = steps[count]
             step.state, step.action, step.next = state, action, targets[entry]
             step.reward, step.start = rewards[entry], origins[episode, 0]
+            if scouting:
+                nearness = scores[targets[entry]].max() - 1
+                scores[state, action] += 0.5 * (nearness - scores[state, action])
             state = targets[entry]
             count += 1
     return count

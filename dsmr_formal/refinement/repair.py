@@ -9,6 +9,7 @@ import torch
 
 from dsmr_formal.arrays import Floats, Ints
 from dsmr_formal.markov import values as exactly
+from dsmr_formal.markov.linear import Transient
 from dsmr_formal.markov.model import ENDS
 from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import PolicyInfo
@@ -107,8 +108,7 @@ class Repair:
     def _usual_length(self) -> int:
         """A few times the length of the teacher's longest runs."""
         chain = self._arena.mdp.under(self._teacher.choices)
-        timed = replace(chain, rewards=exactly.running(chain).astype(float))
-        longest = exactly.Transient(chain.transitions, timed.rewards > 0).totals(timed.rewards)
+        longest = Transient(chain.transitions, exactly.running(chain)).totals(np.ones(chain.size))
         return min(math.ceil(2 * longest[chain.starts].max()) + 20, 5000)
 
     def snapshot(self) -> dict[str, Any]:

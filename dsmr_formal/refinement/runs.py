@@ -194,7 +194,7 @@ def versions() -> dict[str, str]:
 def _packed(value: Any) -> Any:
     """With NumPy's types replaced, because torch's safe loader does not take them."""
     if isinstance(value, np.ndarray):
-        return {"ndarray": torch.from_numpy(np.require(value, requirements="CW"))}
+        return {"ndarray": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if isinstance(value, np.generic):
         return value.item()
     return _map_inside(_packed, value)

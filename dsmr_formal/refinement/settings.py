@@ -20,7 +20,7 @@ class Settings:
     rounds: int
     """A batch alternates this often between driving and learning."""
     episode_length: int
-    """An episode is cut after this many steps, and so are the runs that judge a policy."""
+    """An episode is cut after this many steps."""
     discount: float
     goal_reward: float
     crash_reward: float

@@ -117,4 +117,4 @@ def _impatient_regrets(
             break
     regret = regrets(mdp, objective, discount * values)
     ruin = unit(objective, values) + regret[np.isfinite(regret)].max()
-    return np.minimum(regret, ruin)
+    return np.asarray(np.minimum(regret, ruin))

@@ -70,7 +70,7 @@ def draw_track(axes: Axes, grid: Sequence[str]) -> None:
 
 def _heat_maps(block: HeatMaps) -> Figure:
     count, aspect = len(block.panels), len(block.grid) / len(block.grid[0])
-    columns = min(count, 2 if aspect < 0.6 or count == 4 else 3)
+    columns = 2 if count == 4 or (count > 4 and aspect < 0.6) else min(count, 3)
     rows = math.ceil(count / columns)
     width = min(4.6, 8.4 / columns, 4.2 / aspect)
     size = (max(4.6, columns * (width + 0.2) + 1.1), max(2.2, rows * (width * aspect + 0.4) + 0.5))
@@ -78,7 +78,7 @@ def _heat_maps(block: HeatMaps) -> Figure:
     figure.suptitle(block.title)
     scale = palette.ColourScale.of(block)
     ramp = LinearSegmentedColormap.from_list("ramp", scale.ramp)
-    norm = PowerNorm(scale.power, scale.low, scale.high, clip=True)
+    norm = PowerNorm(scale.power, scale.low, scale.high)
     for index, panel in enumerate(block.panels, start=1):
         axes = figure.add_subplot(rows, columns, index)
         draw_track(axes, block.grid)
@@ -88,5 +88,7 @@ def _heat_maps(block: HeatMaps) -> Figure:
             axes.set_title(panel)
     bar = figure.colorbar(image, ax=figure.axes, label=block.label, aspect=20 * rows)
     bar.ax.yaxis.set_major_formatter(lambda value, _: scale.text(value))
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    if scale.power != 1:
+        bar.set_ticks([float(f"{scale.high * part**2:.1g}") for part in (0, 0.2, 0.4, 0.6, 0.8)])
+    bar.outline.set_visible(False)
     return figure

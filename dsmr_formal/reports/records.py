@@ -98,7 +98,7 @@ def check_record(check: Check) -> Record:
     plain: dict[str, Floats | None] = {}
     if world.objective.kind == "probability":
         plain |= {name: check.exact.get(name) for name in ("stall", "timeout")}
-    plain |= {"optimal": check.optimum and check.optimum.values, "gap": check.gap}
+    plain |= {"optimal": check.optimum.values if check.optimum else None, "gap": check.gap}
     # A mean length is a ratio of sums, so that a start counts as often as it succeeds.
     lengths: dict[str, tuple[Array, Array]] = {}
     if isinstance(world, Racetrack):
