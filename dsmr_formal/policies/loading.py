@@ -12,7 +12,7 @@ import safetensors
 
 from dsmr_formal.errors import InputError
 from dsmr_formal.files import require_file
-from dsmr_formal.policies import native, state_dict
+from dsmr_formal.policies import baselines, native, state_dict
 from dsmr_formal.policies.foreign import FunctionPolicy, ModulePolicy, OnnxPolicy
 from dsmr_formal.policies.network import ACTIVATIONS, Network
 from dsmr_formal.policies.policy import Policy, PolicyInfo
@@ -21,20 +21,35 @@ from dsmr_formal.policies.table import TablePolicy
 POLICY_FILE = "policy.safetensors"
 
 
-def load_policy(source: object, *, activation: str | None = None, key: str | None = None) -> Policy:
-    """A policy from a file, a run folder, a state dict, a `torch.nn.Module` or a batch function.
+def load_policy(
+    source: object,
+    *,
+    activation: str | None = None,
+    key: str | None = None,
+    normalization: object = None,
+) -> Policy:
+    """A policy from a file, run folder, state dict, module, model with `predict`, or function.
 
     A state dict records no `activation`. `key` picks one network in a checkpoint with several.
-    Loading a file never runs code from it.
+    `normalization` is what observations went through in training: a VecNormalize, a (mean,
+    variance) pair, or False for nothing. Loading a file never runs code from it.
     """
-    activation = activation and activation.lower()
+    policy = _load(source, activation and activation.lower(), key, normalization is not None)
+    if normalization is None and isinstance(policy, baselines.PredictPolicy):
+        normalization = getattr(source, "get_vec_normalize_env", lambda: None)()
+    return policy if normalization is None else baselines.normalized(policy, normalization)
+
+
+def _load(source: object, activation: str | None, key: str | None, normalized: bool) -> Policy:
     if isinstance(source, str | os.PathLike):
-        return _load_file(Path(source), activation, key)
+        return _load_file(Path(source), activation, key, normalized)
     if isinstance(source, Policy):
         return source
     if isinstance(source, Mapping):
         name = "a state dict"
         return state_dict.find_network(state_dict.tensors_in(source, name), name, activation, key)
+    if callable(getattr(source, "predict", None)):
+        return baselines.PredictPolicy(source, PolicyInfo(f"model {type(source).__name__}"))
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.nn.Module):
         return ModulePolicy(source, PolicyInfo(f"module {type(source).__name__}"))
@@ -42,8 +57,8 @@ def load_policy(source: object, *, activation: str | None = None, key: str | Non
         name = getattr(source, "__name__", type(source).__name__)
         return FunctionPolicy(source, PolicyInfo(f"function {name}"))
     raise InputError(
-        f"A {type(source).__name__} is no policy. Pass a file, a torch.nn.Module, or a function "
-        "from a batch of observations to scores."
+        f"A {type(source).__name__} is no policy. Pass a file, a torch.nn.Module, a model with "
+        "predict, or a function from a batch of observations to scores."
     )
 
 
@@ -51,6 +66,8 @@ def as_network(policy: Policy) -> Network:
     """The policy as layers whose weights can be changed."""
     if isinstance(policy, Network):
         return policy
+    if isinstance(policy, baselines.PredictPolicy):
+        return baselines.as_layers(policy)
     if isinstance(policy, ModulePolicy):
         source = policy.info.source
         tensors = state_dict.tensors_in(policy.module.state_dict(), source)
@@ -69,7 +86,7 @@ def as_network(policy: Policy) -> Network:
     )
 
 
-def _load_file(path: Path, activation: str | None, key: str | None) -> Policy:
+def _load_file(path: Path, activation: str | None, key: str | None, normalized: bool) -> Policy:
     if (path / POLICY_FILE).is_file():
         path /= POLICY_FILE
     path = require_file(path, "policy", state_dict.POLICY_LIMIT_MB)
@@ -78,6 +95,8 @@ def _load_file(path: Path, activation: str | None, key: str | None) -> Policy:
         return OnnxPolicy(path.resolve(), PolicyInfo(source))
     if path.suffix.lower() == ".safetensors":
         return _load_safetensors(path, activation, key)
+    if baselines.is_archive(path):
+        return baselines.read_archive(path, source, activation, normalized)
     tensors = state_dict.read_checkpoint(path, source)
     return state_dict.find_network(tensors, source, activation, key)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class Normalization:
     scale: Floats
     limit: Floats
 
+    def apply(self, observations: Array) -> Floats:
+        return np.clip((observations - self.mean) / self.scale, -self.limit, self.limit)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
@@ -58,7 +62,7 @@ class Network:
         require_choice("--activation", self.activation, ACTIVATIONS)
         shapes = [(w.shape, b.shape) for w, b in zip(self.weights, self.biases, strict=True)]
         sizes = self.sizes if shapes and all(w.ndim == 2 for w in self.weights) else ()
-        if not sizes or shapes != [((m, n), (m,)) for n, m in zip(sizes, sizes[1:], strict=False)]:
+        if not sizes or shapes != [((m, n), (m,)) for n, m in pairwise(sizes)]:
             raise InputError(
                 f"The layers of {self.info.source} do not fit together: their weights and biases "
                 f"have the shapes {shapes}."
@@ -91,6 +95,11 @@ class Network:
             for weight, bias in zip(self.weights, self.biases, strict=True)
         ]
 
+    def normalized(self, observations: Array) -> Floats:
+        """(n, inputs) observations as the first layer gets them."""
+        x = np.asarray(observations, np.float64)
+        return self.normalization.apply(x) if self.normalization else x
+
     def outputs(self, observations: Array) -> Array:
         x: Floats = np.asarray(observations, np.float64)
         if x.shape[1] != self.weights[0].shape[1]:
@@ -98,8 +107,7 @@ class Network:
                 f"The policy {self.info.source} takes {self.sizes[0]} inputs, but this subject "
                 f"gives {x.shape[1]}. Use a policy that was trained for it."
             )
-        if (norm := self.normalization) is not None:
-            x = np.clip((x - norm.mean) / norm.scale, -norm.limit, norm.limit)
+        x = self.normalized(x)
         activate = ACTIVATIONS[self.activation]
         for index, (weight, bias) in enumerate(self._layers):
             x = (activate(x) if index else x) @ weight

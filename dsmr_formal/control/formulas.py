@@ -1,0 +1,167 @@
+"""Temporal formulas over finite traces, and their robustness.
+
+Every node turns the sampled references of one episode into one value for each step. A formula's
+value is negative exactly where it is violated, and never zero.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from dsmr_formal.arrays import Floats
+
+# A tie takes this value with the sign of its verdict, so `x < 1` and `x <= 1` differ at 1.
+TIE = sys.float_info.min
+Window = tuple[int, int | None]
+WHOLE: Window = (0, None)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Something that an episode is sampled for: ("observation", 2), ("env", "hull", "angle")."""
+
+    path: tuple[str | int, ...]
+
+    def __str__(self) -> str:
+        return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.path)[1:]
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: str
+    operands: tuple["Node", ...]
+    window: Window = WHOLE
+
+
+Node = float | Reference | Operation
+Samples = Mapping[Reference, Floats]
+
+
+class UndefinedError(ArithmeticError):
+    """Arithmetic gave NaN, as 0/0 does."""
+
+
+def evaluate(node: Node, samples: Samples, length: int) -> Floats:
+    """(length,) values of `node`. Each array in `samples` has that length."""
+    if isinstance(node, Reference):
+        return samples[node]
+    if not isinstance(node, Operation):
+        return np.full(length, node)
+    operands = [evaluate(operand, samples, length) for operand in node.operands]
+    if node.operator in TEMPORAL:
+        return TEMPORAL[node.operator](*operands, node.window)
+    if node.operator in COMPARISONS:
+        sign, tie = COMPARISONS[node.operator]
+        distance = sign(operands[0] - operands[1])
+        if np.isnan(distance).any():
+            raise UndefinedError(int(np.isnan(distance).argmax()))
+        distance[distance == 0] = tie
+        return distance
+    return POINTWISE[node.operator](*operands)
+
+
+def references(node: Node) -> Iterator[Reference]:
+    if isinstance(node, Reference):
+        yield node
+    elif isinstance(node, Operation):
+        for operand in node.operands:
+            yield from references(operand)
+
+
+def is_formula(node: Node) -> bool:
+    """Whether `node` is true or false, as opposed to a number."""
+    return isinstance(node, Operation) and node.operator not in ARITHMETIC
+
+
+def _shifted(values: Floats, steps: int, past_end: float) -> Floats:
+    return np.concatenate([values[steps:], np.full(min(steps, len(values)), past_end)])
+
+
+def _always(values: Floats, window: Window) -> Floats:
+    first, last = window
+    if first:
+        values = _shifted(values, first, np.inf)
+    if last is None or last - first + 1 >= len(values):
+        return np.minimum.accumulate(values[::-1])[::-1]
+    from scipy.ndimage import minimum_filter1d
+
+    size = last - first + 1
+    return np.asarray(
+        minimum_filter1d(values, size, mode="constant", cval=np.inf, origin=-(size // 2))
+    )
+
+
+def _eventually(values: Floats, window: Window) -> Floats:
+    return -_always(-values, window)
+
+
+def _until(left: Floats, right: Floats, window: Window) -> Floats:
+    """The best step of the window for `right`, with `left` holding at every step before it."""
+    backwards = []
+    later = -np.inf
+    for holds, releases in zip(left[::-1].tolist(), right[::-1].tolist(), strict=True):
+        later = max(releases, min(holds, later))
+        backwards.append(later)
+    first = window[0]
+    parts = [_shifted(np.array(backwards[::-1]), first, -np.inf), _eventually(right, window)]
+    if first:
+        parts.append(_always(left, (0, first - 1)))
+    return reduce(np.minimum, parts)
+
+
+def _least(*operands: Floats) -> Floats:
+    return reduce(np.minimum, operands)
+
+
+def _greatest(*operands: Floats) -> Floats:
+    return reduce(np.maximum, operands)
+
+
+TEMPORAL: dict[str, Callable[..., Floats]] = {
+    "always": _always,
+    "eventually": _eventually,
+    "until": _until,
+    "initially": lambda values, _: np.full(len(values), values[0]),
+    "final": lambda values, _: np.full(len(values), values[-1]),
+}
+COMPARISONS: dict[str, tuple[Callable[[Floats], Floats], float]] = {
+    "<": (np.negative, -TIE),
+    "<=": (np.negative, TIE),
+    ">": (np.positive, -TIE),
+    ">=": (np.positive, TIE),
+    "==": (lambda difference: -np.abs(difference), TIE),
+    "!=": (np.abs, -TIE),
+}
+UNARY_FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+}
+BINARY_FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "min": np.minimum,
+    "max": np.maximum,
+    "atan2": np.arctan2,
+}
+ARITHMETIC: dict[str, Callable[..., Floats]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "negative": np.negative,
+    **UNARY_FUNCTIONS,
+    **BINARY_FUNCTIONS,
+}
+POINTWISE: dict[str, Callable[..., Floats]] = {
+    "not": np.negative,
+    "and": _least,
+    "or": _greatest,
+    "implies": lambda premise, conclusion: np.maximum(-premise, conclusion),
+    **ARITHMETIC,
+}

@@ -1,0 +1,32 @@
+"""The setup functions of the shipped Box2D tasks."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+def lander(env: Any, x_shift: float, y_shift: float, x_push: float, y_push: float) -> Any:
+    """Move the lander with its legs, and add to its velocity. Units are Box2D's."""
+    for body in env.lander, *env.legs:
+        body.position += (x_shift, y_shift)
+        body.linearVelocity += (x_push, y_push)
+    return _settle(env)
+
+
+def walker(env: Any, start_angle: float, x_velocity: float, y_velocity: float) -> Any:
+    """Turn the whole walker about its hull, and set its velocity."""
+    x, y = env.hull.position
+    turn = start_angle - env.hull.angle
+    cos, sin = math.cos(turn), math.sin(turn)
+    for body in env.hull, *env.legs:
+        dx, dy = body.position[0] - x, body.position[1] - y
+        body.transform = (x + cos * dx - sin * dy, y + sin * dx + cos * dy), body.angle + turn
+        body.linearVelocity = (x_velocity, y_velocity)
+    return _settle(env)
+
+
+def _settle(env: Any) -> Any:
+    """Observe by one idle step, as the reset does. The move itself must earn no reward."""
+    env.prev_shaping = None
+    return env.step(np.zeros(env.action_space.shape, np.float32))[0]

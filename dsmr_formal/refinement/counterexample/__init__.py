@@ -1,0 +1,1 @@
+"""Training and counterexample-guided refinement on Gymnasium tasks."""

@@ -1,0 +1,57 @@
+"""The search for counterexamples that opens a round."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from dsmr_formal.checking.falsification import search
+from dsmr_formal.control.simulator import Outcomes, Simulator
+from dsmr_formal.control.task import Start
+from dsmr_formal.policies.policy import Policy
+from dsmr_formal.refinement.counterexample.settings import Settings, Stream
+
+FEWEST_SAMPLES, MOST_SAMPLES = 16, 2000
+LAST_LOOK = 20
+
+
+@dataclass(frozen=True)
+class Test:
+    """The first `uniform` starts are random, and default resets and searched points follow."""
+
+    starts: list[Start]
+    outcomes: Outcomes
+    uniform: int
+
+    @property
+    def counterexamples(self) -> list[Start]:
+        return list(compress(self.starts, self.outcomes.violated))
+
+    def rate(self, outcomes: Outcomes) -> float:
+        """The share of the random starts that some policy's `outcomes` violate."""
+        return float(outcomes.violated[: self.uniform].mean())
+
+
+def put_to_test(
+    simulator: Simulator, policy: Policy, settings: Settings, batch: int, episode_steps: float
+) -> Test:
+    """Random starts, default resets and a Bayesian search, at less than the cost of learning."""
+    task, seed = simulator.task, settings.seed
+    count = int(np.clip(settings.steps / episode_steps / 3, FEWEST_SAMPLES, MOST_SAMPLES))
+    starts = task.starts(seed, (Stream.SAMPLE, batch, 0), range(count))
+    starts += task.starts(seed, (Stream.SAMPLE, batch, 1), range(count // 2), default=True)
+    parts = [simulator.outcomes(policy, starts)]
+    searched = search(task, policy, settings.simulations, "bayesian", seed, (Stream.SEARCH, batch))
+    if found := [episode for episode in searched if episode.violated]:
+        starts += [episode.start for episode in found]
+        parts.append(Outcomes.of(found))
+    # Finding nothing ends the run, so it is worth a much larger sample.
+    for look in range(LAST_LOOK):
+        if any(part.violated.any() for part in parts):
+            break
+        more = task.starts(seed, (Stream.LAST_LOOK, batch, look), range(count))
+        outcomes = simulator.outcomes(policy, more)
+        if outcomes.violated.any():
+            starts += more
+            parts.append(outcomes)
+    return Test(starts, Outcomes.joined(parts), count)

@@ -1,0 +1,232 @@
+"""Results on a Gymnasium task: a check, a falsification, and a run of training or refinement."""
+
+from typing import TYPE_CHECKING
+
+from dsmr_formal.control.formulas import TIE
+from dsmr_formal.errors import InputError
+from dsmr_formal.reports import task_figures
+from dsmr_formal.reports.blocks import Block, Table, Text, number, percent, points
+from dsmr_formal.reports.result import Record, Result, flattened
+
+if TYPE_CHECKING:
+    from dsmr_formal.policies.network import Network
+
+SHOWN_COUNTEREXAMPLES = 10
+BOUND_NAMES = {"hoeffding": "Hoeffding", "clopper-pearson": "Clopper-Pearson"}
+
+
+class TaskCheck(Result):
+    kind = "task-check"
+    table_file = "rules.csv"
+
+    def finding(self) -> str:
+        record, violation = self.record, self.summary["violation"]
+        where = " on default resets" if record["settings"]["default_resets"] else ""
+        return (
+            f"The policy violates the specification of {record['task']['name']}{where} in "
+            f"{percent(violation['estimate'])} of {record['runs']:,} episodes: "
+            f"{_interval(violation)} at {_level(record['settings']['confidence'])} confidence."
+        )
+
+    def blocks(self) -> list[Block]:
+        record, summary = self.record, self.summary
+        settings, texts = record["settings"], record["task"]["rules"]
+        rules = [
+            [
+                name if name == texts[name] else f"{name}: {texts[name]}",
+                percent(rule["estimate"]),
+                _interval(rule),
+                _robustness(rule["least_robustness"]),
+            ]
+            for name, rule in summary["rules"].items()
+        ]
+        method = "Sequential" if "require" in record else BOUND_NAMES[settings["bound"]]
+        scope = "all at once" if settings["simultaneous"] else "each on its own"
+        blocks: list[Block] = [
+            Table("", ["Rule", "Violated", "Interval", "Least robustness"], rules),
+            Text(f"Mean return {_return(summary['return'])}."),
+            Text(f"{method} intervals, which hold {scope}."),
+            *_subject(record),
+        ]
+        if requirement := record.get("require"):
+            allowed = _level(1 - requirement["probability"])
+            verdict = requirement["verdict"]
+            hint = " More --runs or a smaller --epsilon may decide it." * (verdict == "undecided")
+            blocks.append(
+                Text(f"Required: violations at most {allowed}. Verdict: {verdict}.{hint}")
+            )
+        return [*blocks, task_figures.parameter_space(record["episodes"], [])]
+
+    def rows(self) -> list[Record]:
+        texts = self.record["task"]["rules"]
+        rules = [{"rule": n, "text": texts[n], **rule} for n, rule in self.summary["rules"].items()]
+        return [*rules, {"rule": "(any)", "text": "", **self.summary["violation"]}]
+
+
+class Falsification(Result):
+    kind = "falsification"
+    table_file = "counterexamples.csv"
+
+    @property
+    def counterexamples(self) -> list[Record]:
+        """Worst first. `replay` takes each as it is."""
+        return list(self.to_dict()["counterexamples"])
+
+    def finding(self) -> str:
+        summary, name = self.summary, self.record["task"]["name"]
+        if not summary["distinct"]:
+            return (
+                f"No counterexample on {name} in {summary['simulations']:,} simulations. The "
+                f"least robustness was {_robustness(summary['least_robustness'])}."
+            )
+        return (
+            f"{summary['distinct']:,} distinct counterexample{'s' * (summary['distinct'] > 1)} on "
+            f"{name}: {summary['violations']:,} of {summary['simulations']:,} simulations "
+            "violated the specification."
+        )
+
+    def blocks(self) -> list[Block]:
+        record = self.record
+        found = record["counterexamples"]
+        blocks: list[Block] = []
+        if found:
+            rows = [
+                [
+                    str(rank),
+                    _robustness(min(x["robustness"].values())),
+                    ", ".join(name for name, value in x["robustness"].items() if value < 0),
+                    str(x["seed"]),
+                    *(f"{value:z.4g}" for value in x["parameters"].values()),
+                ]
+                for rank, x in enumerate(found[:SHOWN_COUNTEREXAMPLES], start=1)
+            ]
+            header = ["#", "Robustness", "Violates", "Seed", *found[0]["parameters"]]
+            blocks.append(Table(f"The worst {len(rows)}" * (len(rows) < len(found)), header, rows))
+        if unstable := sum(not x["replays"] for x in found):
+            blocks.append(
+                Text(
+                    f"{unstable:,} of them did not replay exactly: the environment or the policy "
+                    "draws on randomness that the reset's seed does not fix."
+                )
+            )
+        blocks.append(Text("A search does not measure how likely a violation is. `check` does."))
+        blocks += _subject(record)
+        marked = [x["simulation"] - 1 for x in found]
+        blocks.append(task_figures.parameter_space(record["episodes"], marked))
+        return [*blocks, task_figures.over_time(record["traces"])] if record["traces"] else blocks
+
+    def rows(self) -> list[Record]:
+        return [flattened(found) for found in self.record["counterexamples"]]
+
+
+class TaskRun(Result):
+    kind = "task-run"
+    table_file = "batches.csv"
+
+    def __init__(self, record: Record, policy: "Network | None" = None) -> None:
+        super().__init__(record)
+        self._policy = policy
+
+    @property
+    def policy(self) -> "Network":
+        if self._policy is None:
+            raise InputError("A stored result holds no policy. Pass its folder to load_policy.")
+        return self._policy
+
+    def finding(self) -> str:
+        summary, record = self.summary, self.record
+        name, after = record["task"]["name"], percent(summary["after"])
+        sample = f"{record['settings']['runs']:,} fresh episodes"
+        if summary["before"] is None:
+            return (
+                f"The trained policy violates the specification of {name} in {after} of {sample}."
+            )
+        if self._guided and not self._accepted:
+            return (
+                f"No update was accepted on {name}: the policy still violates {after} of {sample}."
+            )
+        return (
+            f"Violations on {name} went from {percent(summary['before'])} to {after} of {sample}."
+        )
+
+    def blocks(self) -> list[Block]:
+        record, summary = self.record, self.summary
+        rows = [
+            [
+                name,
+                starts,
+                percent(part["violation"]["estimate"]),
+                _interval(part["violation"]),
+                f"{part['return']['estimate']:z.5g}",
+            ]
+            for key, starts in (("parameters", "task's parameters"), ("default", "default resets"))
+            for name in ("before", "after")
+            if (part := record[name] and record[name][key])
+        ]
+        blocks: list[Block] = [
+            Table("", ["Policy", "Starts", "Violated", "Interval", "Mean return"], rows),
+            Text(
+                f"Clopper-Pearson intervals at {_level(record['confidence'])} confidence, each on "
+                "its own. The mean returns are estimates with no guarantee."
+            ),
+            Text(f"Stopped after {summary['steps']:,} steps of PPO: {summary['stop_reason']}."),
+        ]
+        if self._accepted:
+            settings, last = record["settings"], self._accepted[-1]
+            blocks.append(
+                Text(
+                    f"Updates were accepted in {len(self._accepted)} of {len(record['batches'])} "
+                    f"rounds. At {_level(settings['confidence'])} confidence for the whole run, "
+                    f"violations change by at most {points(last['rise_bound'])} points, and "
+                    f"{points(last['default_rise_bound'])} on default resets (margin "
+                    f"{points(settings['margin'])})."
+                )
+            )
+        elif summary["before"] is not None and not self._guided:
+            blocks.append(Text("This baseline trains a new network, with no test for regressions."))
+        if distance := summary["distance"]:
+            safe = distance["safe"]
+            where = "" if safe is None else f", and {safe:.4g} where the old policy was safe"
+            blocks.append(Text(f"Variation distance {distance['all']:.4g}{where}."))
+        draw = task_figures.rounds if self._guided else task_figures.learning_curve
+        return [*blocks, *_subject(record), draw(record["batches"])]
+
+    def rows(self) -> list[Record]:
+        return list(self.record["batches"])
+
+    @property
+    def _guided(self) -> bool:
+        return bool(self.record["settings"].get("strategy") == "counterexample")
+
+    @property
+    def _accepted(self) -> list[Record]:
+        return [row for row in self.record["batches"] if row.get("decision") == "accepted"]
+
+
+RESULTS = (TaskCheck, Falsification, TaskRun)
+
+
+def _subject(record: Record) -> list[Block]:
+    task, settings = record["task"], record["settings"]
+    policy = f"Policy {settings['policy']}, " if "policy" in settings else ""
+    line = f"{policy}{task['environment']}, at most {task['max_steps']:,} steps"
+    return [Text(f"{line}, seed {settings['seed']}."), *map(Text, record["notes"])]
+
+
+def _level(probability: float) -> str:
+    return f"{100 * probability:z.8g}%"
+
+
+def _interval(estimate: Record) -> str:
+    return f"[{percent(estimate['low'])}, {percent(estimate['high'])}]"
+
+
+def _robustness(value: float) -> str:
+    """A tie is stored as the least number of its sign."""
+    return {TIE: "+0", -TIE: "-0"}.get(value, f"{value:.4g}")
+
+
+def _return(mean: Record) -> str:
+    if not mean["guaranteed"]:
+        return f"{number(mean['estimate'])}, with no guarantee: the task declares no return_bounds"
+    return f"{number(mean['estimate'])}, in [{number(mean['low'])}, {number(mean['high'])}]"
