@@ -1,4 +1,4 @@
-"""A careful driver for maps too large to learn on quickly. It is a batch function of the features."""
+"""A careful driver for large maps, as a batch function of the features."""
 
 import numpy as np
 from scipy import ndimage, sparse

@@ -1,10 +1,14 @@
+import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -45,3 +49,54 @@ def cluster(tmp_path):
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command line in this process, in an empty folder. `.json` is what --json printed."""
+    from dsmr_formal.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(line, *more, status=0):
+        result = CliRunner().invoke(main, [*shlex.split(line), *map(str, more)])
+        assert result.exit_code == status, result.output
+        if "--json" in line and result.stdout:
+            result.json = json.loads(result.stdout, parse_constant=pytest.fail)
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Puts text or bytes in a file, and gives its path."""
+
+    def put(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return put
+
+
+@pytest.fixture(scope="session")
+def random_world():
+    """From a seed to a small map with a goal, and a lookup-free policy for it."""
+    from dsmr_formal.racetrack.track import Track
+
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        grid = rng.choice(list("x....."), rng.integers(2, 8, 2))
+        grid.flat[rng.choice(grid.size, 2, replace=False)] = "g", "s"
+        track = Track(tuple(map("".join, grid)), f"random-{seed}", "none", 0.3)
+        weights = rng.integers(1, 100, 4)
+
+        def policy(features):
+            states = features[:, :4].astype(int)
+            push = np.sign(np.sign(features[:, 12:14]) - states[:, 2:]).astype(int)
+            whim = states @ weights
+            return np.where(whim % 3 == 0, whim // 3 % 9, (push + 1) @ [1, 3])
+
+        return track, policy
+
+    return make

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from dsmr_formal.policies.policy import Policy
 
 
-def command_line(name: str, *arguments: str, **options: object) -> str:
+def command_line(name: str, /, *arguments: str, **options: object) -> str:
     """`dsmr-formal NAME ...`. None and False are left out, and a list repeats its option."""
     words = ["dsmr-formal", name, *arguments]
     for option, given in options.items():

@@ -13,7 +13,7 @@ from dsmr_formal.errors import InputError
 from dsmr_formal.files import RESULT_FILE, PathLike, locked, write_file
 from dsmr_formal.refinement.experiments import Job, Outcome, read_jobs, run_jobs
 from dsmr_formal.reports.experiment import ExperimentResult, run_row
-from dsmr_formal.reports.result import read_record, require_figure_formats
+from dsmr_formal.reports.result import require_figure_formats
 
 JOB_FILE = "job.json"
 SET_BY_EXPERIMENT = ("out", "seed", "strategy", "policy", "overwrite", "figures", "on_batch")
@@ -81,7 +81,7 @@ def _finished(place: Path, job: Job, first: Outcome) -> Outcome:
         return {
             "error": "It was finished with other settings. Choose another --out, or --overwrite."
         }
-    return {"error": None, **run_row(read_record((place / RESULT_FILE).read_text("utf-8")))}
+    return {"error": None, **run_row(json.loads((place / RESULT_FILE).read_bytes()))}
 
 
 def _identity(job: Job) -> Any:

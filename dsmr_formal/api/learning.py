@@ -10,6 +10,7 @@ import numpy as np
 
 from dsmr_formal.api.analysis import described, explanation_of
 from dsmr_formal.api.commands import policy_options
+from dsmr_formal.api.storing import figures_in
 from dsmr_formal.api.subjects import (
     Finite,
     Subject,
@@ -233,7 +234,10 @@ class _Run:
             process = start(arena, network, info)
         identity = {"job": job, **world.identity(), "horizon": world.objective.horizon, **options}
         identity |= {"starts": world_options(world).get("starts"), "input": fingerprint(network)}
+        stale = figures_in(Path(self.out).expanduser()) if self.out and self.overwrite else ()
         with open_run(self.out, identity, self.overwrite) as run:
+            for name in stale:
+                Path(run.folder or "", name).unlink(missing_ok=True)
             history = run.drive(process, self.seconds, self.on_batch)
             best = load_policy(source) if run.folder else process.best
             confidence = 0.99 if options.get("preset") == "thesis" else 0.95

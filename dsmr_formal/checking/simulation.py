@@ -51,6 +51,7 @@ def simulate(chain: Chain, runs: int, horizon: int | None, seed: int, stop: Bool
         )
     table, entries, rewards = _walk_table(chain, stop)
     starts = entries[chain.starts]
+    two_way = bool(np.diff(chain.transitions.indptr).max() <= 2)
     blocks = len(starts) * -(-runs // LANES)
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     allowance = max(LEAST_STEPS_PER_RUN, STEP_BUDGET // total)
@@ -62,7 +63,7 @@ def simulate(chain: Chain, runs: int, horizon: int | None, seed: int, stop: Bool
     def walk(first: int) -> tuple[Array, Array]:
         sums = np.zeros((min(per_job, blocks - first), 5), np.int64)
         earned = np.zeros(len(sums))
-        _walk(table, rewards, starts, runs, first, key, limit, allowance, sums, earned)
+        _walk(table, two_way, rewards, starts, runs, first, key, limit, allowance, sums, earned)
         return sums, earned
 
     sums, earned = zip(*map_threads(walk, range(0, blocks, per_job)), strict=True)
@@ -83,7 +84,7 @@ def _walk_table(chain: Chain, stop: Bools) -> tuple[Array, Array, Floats]:
     entries = (matrix.indptr[:-1] + STOPPED + 1).astype(np.uint32)
     entries[stop] = STOPPED
     entries[:ENDS] = GOAL, CRASH
-    table = np.zeros((matrix.nnz + STOPPED + 1, 2), np.uint32)
+    table = np.full((matrix.nnz + STOPPED + 1, 2), (2**32 - 1, STOPPED), np.uint32)
     table[STOPPED + 1 :, 1] = entries[matrix.indices]
     # Summed within each state, because one running sum would lose the small digits.
     cumulative, widths = matrix.data.copy(), np.diff(matrix.indptr)
@@ -108,34 +109,30 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @kernel
-def _advance(table: Array, lanes: Array, coins: Array, alive: int) -> tuple[int, int, int]:
-    """One step of the first `alive` lanes: how many go on, reached GOAL and reached CRASH.
+def _advance(table: Array, two_way: bool, lanes: Array, coins: Array, moved: Array) -> None:
+    """One step of each lane.
 
-    Branches on a coin would be mispredicted, so the usual two-way step has none. Unsigned
-    indices spare numba's test for negative ones.
+    Branches on a coin would be mispredicted, so a two-way step has none. Unsigned indices spare
+    numba's test for negative ones.
     """
     one, two = np.uint64(1), np.uint64(2)
-    kept = np.uint64(0)
-    for lane in range(alive):
-        coin, row = coins[lane], np.uint64(lanes[lane]) * two
-        row += np.uint64(coin > table[row]) * two
-        while coin > table[row]:
+    if two_way:
+        for lane in range(len(lanes)):
+            row = np.uint64(lanes[lane]) * two
+            moved[lane] = table[row + one + np.uint64(coins[lane] > table[row]) * two]
+        return
+    for lane in range(len(lanes)):
+        row = np.uint64(lanes[lane]) * two
+        row += np.uint64(coins[lane] > table[row]) * two
+        while coins[lane] > table[row]:
             row += two
-        lanes[lane] = table[row + one]
-    goals = crashes = 0
-    for lane in range(alive):
-        goals += lanes[lane] == GOAL
-        crashes += lanes[lane] == CRASH
-    for lane in range(alive):
-        row = lanes[lane]
-        lanes[kept] = row
-        kept += np.uint64(row > STOPPED)
-    return int(np.int64(kept)), goals, crashes
+        moved[lane] = table[row + one]
 
 
 @kernel
 def _walk(
     table: Array,
+    two_way: bool,
     rewards: Array,
     starts: Array,
     runs: int,
@@ -148,18 +145,18 @@ def _walk(
 ) -> None:
     golden = np.uint64(0x9E3779B97F4A7C15)
     blocks_per_start = (runs + LANES - 1) // LANES
-    lanes = np.empty(LANES, np.uint32)
+    lanes, moved = np.empty(LANES, np.uint32), np.empty(LANES, np.uint32)
     bits = np.empty(LANES // 2, np.uint64)
     coins = bits.view(np.uint32)
     for job in range(len(sums)):
         block = first_block + job
         start = starts[block // blocks_per_start]
-        alive = min(LANES, runs - block % blocks_per_start * LANES)
+        width = alive = min(LANES, runs - block % blocks_per_start * LANES)
         if start <= STOPPED:
             if start != STOPPED:
                 sums[job, start] = alive
             continue
-        for lane in range(alive):
+        for lane in range(width):
             lanes[lane] = start
         stream = _mix(key + np.uint64(block) * golden)
         budget, step = alive * allowance, 0
@@ -167,15 +164,27 @@ def _walk(
             if sums[job, 3] >= budget:
                 sums[job, 2] = alive
                 break
-            words = (alive + 1) // 2
+            words = (width + 1) // 2
             for word in range(words):
                 bits[word] = _mix(stream + np.uint64(word) * golden)
             stream += np.uint64(words) * golden
-            for lane in range(alive if len(rewards) else 0):
+            for lane in range(width if len(rewards) else 0):
                 earned[job] += rewards[lanes[lane]]
             step += 1
             sums[job, 3] += alive
-            alive, goals, crashes = _advance(table, lanes, coins, alive)
+            _advance(table, two_way, lanes[:width], coins, moved)
+            lanes, moved = moved, lanes
+            goals = crashes = alive = 0
+            for lane in range(width):
+                goals += lanes[lane] == GOAL
+                crashes += lanes[lane] == CRASH
+                alive += lanes[lane] > STOPPED
             sums[job, GOAL] += goals
             sums[job, CRASH] += crashes
             sums[job, 4] += goals * step
+            if 4 * alive < 3 * width:  # Ended runs idle in STOPPED until closing ranks pays.
+                kept = np.uint64(0)
+                for lane in range(width):
+                    lanes[kept] = row = lanes[lane]
+                    kept += np.uint64(row > STOPPED)
+                width = alive

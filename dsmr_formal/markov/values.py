@@ -32,8 +32,12 @@ def outcomes(chain: Chain, horizon: int | None) -> dict[str, Floats]:
     table[GOAL, 0] = table[CRASH, 1] = table[chain.trapped, 2] = 1
     if horizon is None:
         transient = Transient(chain.transitions, live)
-        for column in range(3):
-            table[:, column] += transient.totals(chain.transitions @ table[:, column])
+
+        def reach(ends: Floats) -> Floats:
+            possible = chain.reaching(np.flatnonzero(ends))  # However rare, it is not 0.
+            return np.maximum(ends + transient.totals(chain.transitions @ ends), 1e-300 * possible)
+
+        table[:, :3] = np.transpose([reach(ends) for ends in table.T[:3]])
         table[:, 4] = transient.totals(table[:, 0])
     else:
         table[live, 3] = 1

@@ -27,8 +27,13 @@ def name_actions(
     for pair in np.flatnonzero(np.bincount(pairs)).tolist():
         label, earlier = label_names[pair // width], pair % width
         used[pair] = label if label and not earlier else f"{label}{RANK}{earlier + 1}"
-    names = list(dict.fromkeys([*declared, *used.values()]))
+    names = list(dict.fromkeys([*declared, *sorted(used.values(), key=_by_label_and_rank)]))
     places = {name: index for index, name in enumerate(names)}
     lookup = np.zeros(len(label_names) * width, np.int32)
     lookup[list(used)] = [places[name] for name in used.values()]
     return lookup[pairs], names
+
+
+def _by_label_and_rank(name: str) -> tuple[str, int, str]:
+    label, _, rank = name.partition(RANK)
+    return label, len(rank), rank

@@ -171,4 +171,9 @@ def _jani_names(text: str, model: Any) -> tuple[list[str], list[str]]:
         variables += automaton.variables
     names = [v.expression_variable.name for v in variables if not v.is_transient]
     names += [a.location_variable.name for a in model.automata if len(a.locations) > 1]
-    return names, [action["name"] for action in json.loads(text).get("actions", [])]
+    content = json.loads(text)
+    actions = [action["name"] for action in content.get("actions", [])]
+    if syncs := content["system"].get("syncs"):  # Only their results label a choice.
+        results = {sync.get("result") for sync in syncs}
+        actions = [action for action in actions if action in results]
+    return names, actions

@@ -28,9 +28,11 @@ def map_files() -> dict[str, str]:
         inner = path.relative_to(_gym_maps())
         if path.suffix in (".track", ".txt") and inner.parts[0] != "templates":
             file = f"{GYM}/{inner.as_posix()}"
+            if catalog_entry(file):
+                continue
             if path.stem not in files:
                 files[path.stem] = file
-            elif files[path.stem] != file:
+            else:
                 files[inner.with_suffix("").as_posix()] = file
     return files
 
@@ -38,7 +40,7 @@ def map_files() -> dict[str, str]:
 def load_map(source: PathLike) -> Track:
     """A map by its name, which `dsmr-formal maps` lists, or from a file."""
     name = source.lower() if isinstance(source, str) else None
-    if name and (file := map_files().get(name) or _by_folder().get(name)):
+    if name and (file := map_files().get(name) or _other_names().get(name)):
         inner = file.removeprefix(f"{GYM}/")
         path = shipped("maps", file) if inner == file else _gym_maps() / inner
         noise = catalog_entry(file).get("noise")
@@ -63,9 +65,11 @@ def shipped_policy_file(track: Track) -> Path | None:
     return path if track.noise is not None and path.is_file() else None
 
 
-def _by_folder() -> dict[str, str]:
+def _other_names() -> dict[str, str]:
+    """racetrackgym's own name for each of its maps, with and without its folder."""
     files = [file for file in map_files().values() if file.startswith(GYM)]
-    return {file.removeprefix(f"{GYM}/").rpartition(".")[0]: file for file in files}
+    paths = {file.removeprefix(f"{GYM}/").rpartition(".")[0]: file for file in files}
+    return {Path(file).stem: file for file in files} | paths
 
 
 @cache

@@ -1,16 +1,18 @@
 """Prints a map as a JANI model.
 
-Momba's engine takes no functions, so the formulas are transient variables, which a second
-automaton assigns in step with the car.
+Momba's engine takes no functions and ignores assignments to transient variables. So a second
+automaton traces the move in ordinary variables, in step with the car.
 """
 
 import json
 from typing import Any
 
-from dsmr_formal.racetrack.symbolic import Expression, SymbolicMap, symbolic_map
+from dsmr_formal.racetrack.symbolic import Expression, SymbolicMap, Update, symbolic_map
 from dsmr_formal.racetrack.track import Track
 
 OPERATORS = {"&": "∧", "|": "∨", "!": "¬", "<=": "≤"}
+SCRATCH = ("steps", "r", "c")
+"""These are 0 in every state."""
 LINE = 200
 
 
@@ -25,9 +27,11 @@ def jani_text(track: Track, noise: float, horizon: int | None) -> str:
         }
         for name, (low, high, first) in ranges.items()
     ]
-    for name in [*model.formulas, *model.labels]:
-        kind, first = ("int", 1) if name.startswith(("row", "col", "steps")) else ("bool", False)
-        variables.append({"name": name, "type": kind, "transient": True, "initial-value": first})
+    variables += [{"name": name, "type": "int", "initial-value": 0} for name in SCRATCH]
+    variables += [
+        {"name": name, "type": "bool", "transient": True, "initial-value": False}
+        for name in model.labels
+    ]
     syncs = [{"synchronise": [action, "trace"], "result": action} for action in model.actions]
     content = {
         "jani-version": 1,
@@ -62,8 +66,8 @@ def _car(model: SymbolicMap) -> dict[str, Any]:
         destinations = [
             {
                 "location": "on",
-                "probability": {"exp": _node(chance, model)},
-                "assignments": [{"ref": n, "value": _node(value, model)} for n, value in update],
+                "probability": {"exp": _node(chance)},
+                "assignments": [{"ref": n, "value": _node(value)} for n, value in update],
             }
             for chance, update in outcomes
         ]
@@ -73,19 +77,19 @@ def _car(model: SymbolicMap) -> dict[str, Any]:
 
 
 def _referee(model: SymbolicMap) -> dict[str, Any]:
-    """Works out the formulas, level by level, within the car's step."""
-    levels: dict[str, int] = {}
-
-    def level(expression: Expression) -> int:
-        if isinstance(expression, tuple):
-            return max(map(level, expression[1:]))
-        return levels.get(expression, 0)
-
-    assignments = []
-    outcome = ("ite", "running", 0, ("ite", "arrived", 1, 2))
-    for name, formula in {**model.formulas, "outcome": outcome}.items():
-        levels[name] = level(formula) + 1
-        assignments.append({"ref": name, "index": levels[name], "value": _node(formula, model)})
+    """Walks (r, c) along the move, in assignment levels within the car's step."""
+    levels: list[Update] = [[("steps", model.formulas["steps"])]]
+    verdict = ("ite", model.tiles["is_road"], 0, ("ite", model.tiles["is_goal"], 1, 2))
+    for i in range(1, model.longest_move + 1):
+        due = ("&", ("=", "outcome", 0), ("<=", i, "steps"))
+        levels.append([("r", model.formulas[f"row_{i}"]), ("c", model.formulas[f"col_{i}"])])
+        levels.append([("outcome", ("ite", due, verdict, "outcome"))])
+    levels.append([(name, 0) for name in SCRATCH])
+    assignments = [
+        {"ref": name, "index": index, "value": _node(value)}
+        for index, level in enumerate(levels, start=1)
+        for name, value in level
+    ]
     going = {"op": "=", "left": "outcome", "right": 0}
     labels = [
         {"ref": label, "value": {**going, "right": number}}
@@ -105,14 +109,12 @@ def _referee(model: SymbolicMap) -> dict[str, Any]:
     }
 
 
-def _node(expression: Expression, model: SymbolicMap) -> Any:
+def _node(expression: Expression) -> Any:
     if not isinstance(expression, tuple):
         return expression
     operator, *operands = expression
-    if operator == "call":
-        return _node(model.applied(*operands), model)
     roles = [("exp",), ("left", "right"), ("if", "then", "else")][len(operands) - 1]
-    nodes = {role: _node(part, model) for role, part in zip(roles, operands, strict=True)}
+    nodes = {role: _node(part) for role, part in zip(roles, operands, strict=True)}
     return {"op": OPERATORS.get(operator, operator), **nodes}
 
 

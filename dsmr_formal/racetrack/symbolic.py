@@ -28,6 +28,7 @@ class SymbolicMap:
     definition, and include `running`. Each action has its updates with their probabilities.
     """
 
+    longest_move: int
     constants: dict[str, float]
     variables: dict[str, tuple[int, int, Expression]]
     tiles: dict[str, Expression]
@@ -87,6 +88,7 @@ def symbolic_map(track: Track, noise: float) -> SymbolicMap:
     actions[ACTIONS[IDLE]] = [(1, update(IDLE))]
     row, col = track.cells[track.first_start].tolist()
     return SymbolicMap(
+        longest,
         {"noise": float(noise), "start_row": row, "start_col": col},
         variables,
         {"is_road": _covers(track, ROAD + START + INTEREST), "is_goal": _covers(track, FINISH)},

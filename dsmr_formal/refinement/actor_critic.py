@@ -21,9 +21,9 @@ from dsmr_formal.refinement.settings import Settings
 from dsmr_formal.refinement.student import Student
 
 CRITIC_EXPLORATION, ACTOR_EXPLORATION = 0.2, 0.03
-MEMORY = 0.3
-"""The n-th update moves a table entry by m / (m + n) of its error. m is this share of the episode
-length, because values must travel that far before the steps grow small."""
+AMPLE_EPISODES = 12_000_000
+"""A run this long can afford large steps and an early high discount, whose noise takes as many
+episodes to average out."""
 FIRST_IMPATIENCE = 10
 """1 - discount starts this many times too high. Noisy early values would otherwise make parking
 look best, and a loop forgets them only at the rate of the discount."""
@@ -64,20 +64,23 @@ class ActorCritic:
     def learn(self, buffer: Buffer, new_steps: int, progress: float) -> Ints:
         places, weights = buffer.draw(new_steps, self._rng)
         errors, replayed = np.empty(len(places), np.float32), np.zeros(len(self._q), np.int64)
-        haste = FIRST_IMPATIENCE ** max(0.0, 1 - 1.25 * progress)
-        discount = self._settings.discount**haste
-        memory = MEMORY * max(100, self._settings.episode_length)
+        settings = self._settings
+        ample = min(1.0, max(0.3, settings.batches * settings.episodes / AMPLE_EPISODES))
+        haste = FIRST_IMPATIENCE ** max(0.0, 1 - (1 + ample) * progress)
+        discount = settings.discount**haste
+        # Values must travel an episode's length before the steps grow small.
+        memory = ample * max(100, settings.episode_length)
         arrays = (self._q, self._updates, errors, replayed)
         _q_learning(buffer.steps, places, weights, discount, memory, *arrays)
         buffer.report(places, errors)
-        goals = (buffer.steps["next"] == GOAL).mean() * self._settings.episode_length
+        goals = (buffer.steps["next"] == GOAL).mean() * settings.episode_length
         self._scouting = bool(goals < RARE)
 
         self._replayed += FORGETTING * (replayed / len(places) - self._replayed)
         states = np.flatnonzero(self._replayed > 1e-8)
         q, enabled = self._q[states], self._enabled[states]
         regrets = np.where(enabled, q.max(axis=1, keepdims=True) - q, 0)
-        rate = self._settings.learning_rate * min(1, 0.1 + 20 * progress, 1.5 * (1 - progress))
+        rate = settings.learning_rate * min(1, 0.1 + 20 * progress, 1.5 * (1 - progress))
         lesson = (self._features[states], enabled, self._replayed[states], regrets)
         self._student.fit(*lesson, ACTOR_STEPS, rate, self._rng)
         return replayed
@@ -104,6 +107,7 @@ def _q_learning(
     errors: Array,
     replayed: Array,
 ) -> None:
+    """An entry's n-th update moves it by memory / (memory + n) of its error."""
     # Backwards, so that one pass carries an episode's outcome to its start.
     for i in range(len(places) - 1, -1, -1):
         step = steps[places[i]]

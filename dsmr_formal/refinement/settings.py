@@ -89,4 +89,4 @@ PRESETS = {
         learning_rate=8e-4,
     ),
 }
-REFINEMENT_BATCHES = {"default": 50, "thesis": 100}
+REFINEMENT_BATCHES = {"default": 60, "thesis": 100}

@@ -4,7 +4,7 @@ import copy
 import csv
 import io
 import json
-import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 FIGURE_FORMATS = ("png", "svg", "pdf")
 Record = dict[str, Any]
+_SCALARS = {float, int, bool, str, type(None)}
 
 
 class Result(ABC):
@@ -68,8 +69,11 @@ class Result(ABC):
         return copy.deepcopy(self.record)
 
     def to_json(self) -> str:
-        """Strict JSON, in which infinity is the string "Infinity"."""
-        return json.dumps(_spelled(self.record), allow_nan=False)
+        """Strict JSON, in which infinity is 1e999."""
+        text = json.dumps(self.record)
+        if "Infinity" not in text:
+            return text
+        return re.sub(r'("(?:[^"\\]|\\.)*")|Infinity', lambda match: match[1] or "1e999", text)
 
     def table(self) -> "pandas.DataFrame":
         import pandas
@@ -134,13 +138,6 @@ def require_figure_formats(figures: Sequence[str]) -> None:
         require_choice("--figures", ending, FIGURE_FORMATS)
 
 
-def read_record(text: str) -> Record:
-    """The inverse of `Result.to_json`."""
-    return dict(
-        json.loads(text.replace('"Infinity"', "Infinity").replace('"-Infinity"', "-Infinity"))
-    )
-
-
 def flattened(record: Record, prefix: str = "") -> Record:
     """{"goal": {"low": 1}} as {"goal_low": 1}."""
     flat: Record = {}
@@ -154,25 +151,13 @@ def flattened(record: Record, prefix: str = "") -> Record:
 
 def plain(value: Any) -> Any:
     """In Python's own types, with None for NaN."""
-    if isinstance(value, float):
-        return None if value != value else float(value)
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {k: v if type(v) in _SCALARS and v == v else plain(v) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [v if type(v) in _SCALARS and v == v else plain(v) for v in value]
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
-    return value
-
-
-def _spelled(value: Any) -> Any:
-    if isinstance(value, float):
-        return json.dumps(value) if math.isinf(value) else value
-    if isinstance(value, dict):
-        return {key: _spelled(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_spelled(item) for item in value]
-    return value
+    return None if value != value else value
 
 
 def _csv(rows: list[Record]) -> str:

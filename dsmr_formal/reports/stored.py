@@ -1,5 +1,6 @@
 """Opens a stored result."""
 
+import json
 from pathlib import Path
 
 from dsmr_formal.errors import InputError
@@ -12,7 +13,7 @@ from dsmr_formal.reports.experiment import ExperimentResult
 from dsmr_formal.reports.explanation import ExplanationResult
 from dsmr_formal.reports.maps import MapList
 from dsmr_formal.reports.optimal import OptimalResult
-from dsmr_formal.reports.result import FORMAT, Result, read_record
+from dsmr_formal.reports.result import FORMAT, Result
 from dsmr_formal.reports.run import RunResult
 
 RESULT_LIMIT_MB = 1024
@@ -34,7 +35,7 @@ def load_result(source: PathLike) -> Result:
         path /= RESULT_FILE
     text = read_text(path, "result", RESULT_LIMIT_MB)
     try:
-        record = read_record(text)
+        record = json.loads(text)
         stored_format = record["format"]
         result = VIEWS[record["kind"]](record) if stored_format == FORMAT else None
         if result:
