@@ -81,6 +81,8 @@ def check_task(
                 simulator.stream(policy, seed, stream, planned, default_resets)
             )
         else:
+            # An interval wider than the allowed probability could never show that it holds.
+            widest = min(2 * epsilon, 1 - require or 1)
             outcomes, verdict = task_check.sample_until_decided(
                 simulator,
                 policy,
@@ -88,7 +90,7 @@ def check_task(
                 default_resets,
                 precision.delta,
                 allowed=1 - require,
-                enough=lambda done, width: done >= planned and width <= 2 * epsilon,
+                enough=lambda done, width: done >= planned and width <= widest,
                 most_runs=runs or MOST_RUNS,
             )
             record["require"] = {"probability": require, "verdict": verdict}
@@ -244,7 +246,7 @@ def refine_task(
     seconds: float | None = None,
     margin: float = 0.02,
     confidence: float = 0.95,
-    simulations: int = 50,
+    simulations: int = 30,
     runs: int = 400,
     seed: int = 0,
     workers: int | None = None,

@@ -1,5 +1,6 @@
 """Makes a fresh environment, and puts an episode's parameters into it."""
 
+import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
@@ -18,8 +19,10 @@ Path = tuple[str | int, ...]
 
 def make(spec: EnvSpec) -> Any:
     """As `gymnasium.make`, without its checks and time limit, which would cost every step."""
-    entry = spec.entry_point
-    env = (load_env_creator(entry) if isinstance(entry, str) else entry)(**spec.kwargs)  # type: ignore[misc]
+    entry: Any = spec.entry_point
+    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    env: Any = creator(**copy.deepcopy(spec.kwargs))
+    env.unwrapped.spec = spec
     for wrapper in spec.additional_wrappers:
         env = load_env_creator(wrapper.entry_point)(env=env, **(wrapper.kwargs or {}))
     return env

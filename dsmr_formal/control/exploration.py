@@ -1,6 +1,6 @@
 """Episodes in which a network's outputs are perturbed, for learning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -17,13 +17,10 @@ from dsmr_formal.policies.policy import PolicyInfo
 
 @dataclass(frozen=True, eq=False)
 class Exploring:
-    """Adds Gaussian noise, or Gumbel noise, with which the argmax samples the softmax.
-
-    `spreads` gives the noise's scale for one step after the other.
-    """
+    """Adds Gaussian noise, or Gumbel noise, with which the argmax samples the softmax."""
 
     network: Network
-    spreads: Iterator[Floats]
+    spread: Floats
     discrete: bool
     rng: np.random.Generator
 
@@ -34,25 +31,22 @@ class Exploring:
     def outputs(self, observations: Array) -> Array:
         outputs = self.network.outputs(observations)
         draw = self.rng.gumbel if self.discrete else self.rng.standard_normal
-        return outputs + next(self.spreads) * draw(size=outputs.shape)
+        return outputs + self.spread * draw(size=outputs.shape)
 
 
 def explore(
     simulator: Simulator,
     network: Network,
-    spreads: Floats,
+    spread: Floats,
     starts: Sequence[Start],
     rng: np.random.Generator,
 ) -> list[Episode]:
-    """Episodes with noise of the (max_steps, ...) scales `spreads`.
-
-    Each job carries the seed of its noise, so it does not matter where or how often it runs.
-    """
+    """Each job carries the seed of its noise, so it does not matter where or how often it runs."""
     task = simulator.task
 
     def job(part: Sequence[Start], seed: int) -> list[Episode]:
         noise = np.random.default_rng(seed)
-        return roll_out(task, Exploring(network, iter(spreads), task.spaces.discrete, noise), part)
+        return roll_out(task, Exploring(network, spread, task.spaces.discrete, noise), part)
 
     jobs = [partial(job, part, int(rng.integers(2**63))) for part in simulator.cut(starts)]
     return list(chain.from_iterable(simulator.run(jobs)))

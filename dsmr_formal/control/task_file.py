@@ -142,6 +142,8 @@ def _build(name: str, source: str, file: _TaskFile, folder: Path, rules: Rules |
 
 def _environment(file: _TaskFile) -> tuple[EnvSpec, Spaces]:
     name = file.environment
+    if "max_episode_steps" in file.options:
+        raise InputError("The step limit is max_steps, at the top of the file, not an option.")
     try:
         with warnings.catch_warnings(action="ignore"):
             env = gymnasium.make(name, disable_env_checker=True, **file.options)
@@ -160,9 +162,7 @@ def _environment(file: _TaskFile) -> tuple[EnvSpec, Spaces]:
     env.close()
     made = env.unwrapped.spec
     assert made is not None
-    # The spec of the outermost wrapper is None where its options cannot be copied.
-    registered = gymnasium.spec(made.id)
-    return replace(registered, kwargs=made.kwargs), Spaces.of(env, name)
+    return replace(gymnasium.spec(made.id), kwargs=made.kwargs), Spaces.of(env, name)
 
 
 def _require_range(what: str, bounds: tuple[float, float]) -> None:

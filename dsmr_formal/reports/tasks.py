@@ -177,8 +177,8 @@ class TaskRun(Result):
                 Text(
                     f"Updates were accepted in {len(self._accepted)} of {len(record['batches'])} "
                     f"rounds. At {_level(settings['confidence'])} confidence for the whole run, "
-                    f"violations change by at most {points(last['rise_bound'])} points, and "
-                    f"{points(last['default_rise_bound'])} on default resets (margin "
+                    f"violations are {_change(last['rise_bound'])} than the original's, and "
+                    f"{_change(last['default_rise_bound'])} on default resets (margin "
                     f"{points(settings['margin'])})."
                 )
             )
@@ -211,6 +211,12 @@ def _subject(record: Record) -> list[Block]:
     policy = f"Policy {settings['policy']}, " if "policy" in settings else ""
     line = f"{policy}{task['environment']}, at most {task['max_steps']:,} steps"
     return [Text(f"{line}, seed {settings['seed']}."), *map(Text, record["notes"])]
+
+
+def _change(bound: float) -> str:
+    if bound < 0:
+        return f"at least {points(-bound)} points fewer"
+    return f"at most {points(bound)} points more"
 
 
 def _level(probability: float) -> str:

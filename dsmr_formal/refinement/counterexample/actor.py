@@ -35,14 +35,9 @@ class Actor(torch.nn.Module):
     def tensor(self, array: Floats) -> torch.Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.log_spread.device)
 
-    def log_likelihood(
-        self, outputs: torch.Tensor, sampled: torch.Tensor, share: torch.Tensor | float = 1.0
-    ) -> torch.Tensor:
-        """(n,) values, up to a constant, for the actions that the `sampled` outputs chose.
-
-        Each row was sampled with the (n, 1) `share` of the spread.
-        """
-        spread = share * self.log_spread.exp()
+    def log_likelihood(self, outputs: torch.Tensor, sampled: torch.Tensor) -> torch.Tensor:
+        """(n,) values, up to a constant, for the actions that the `sampled` outputs chose."""
+        spread = self.log_spread.exp()
         if self.spaces.discrete:
             chosen = sampled.argmax(1, keepdim=True)
             return (outputs / spread).log_softmax(1).gather(1, chosen)[:, 0]

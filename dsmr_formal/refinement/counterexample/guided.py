@@ -58,17 +58,19 @@ class Guided:
         # The update changes less, so it comes first and wins a tie.
         candidates = self._update(test, rng) | {"sub-policy": self.last}
         outcomes = {name: simulator.outcomes(x, test.starts) for name, x in candidates.items()}
-        name = min(outcomes, key=lambda name: outcomes[name].violated.sum())
         newly = outcomes["sub-policy"].violated & ~test.outcomes.violated
         self._found[-1] += compress(test.starts, newly)
-        rates = {key.replace("-", "_"): test.rate(found) for key, found in outcomes.items()}
-        row |= {"steps": steps, **rates, "candidate": name}
-        if outcomes[name].violated.sum() >= test.outcomes.violated.sum():
-            return row | {"decision": "rejected: no fewer violations"}
-        row |= self._judge(candidates[name], done)
-        if row["decision"] == "accepted":
-            self.best = candidates[name]
-        return row
+        row["steps"] = steps
+        row |= {name.replace("-", "_"): test.rate(found) for name, found in outcomes.items()}
+        ranked = sorted(outcomes, key=lambda name: outcomes[name].violated.sum())
+        better = [x for x in ranked if outcomes[x].violated.sum() < test.outcomes.violated.sum()]
+        verdict: Row = {"candidate": ranked[0], "decision": "rejected: no fewer violations"}
+        for name in better:
+            verdict = {"candidate": name, **self._judge(candidates[name], done)}
+            if verdict["decision"] == "accepted":
+                self.best = candidates[name]
+                break
+        return row | verdict
 
     def _update(self, test: Test, rng: np.random.Generator) -> dict[str, Network]:
         """The policy after the paper's update, if the sub-policy corrects anything."""
@@ -97,7 +99,8 @@ class Guided:
                 self._original,
                 candidate,
                 margin=settings.margin,
-                delta=(1 - settings.confidence) / (2 * settings.batches),
+                # Each round tests up to two candidates on two kinds of start.
+                delta=(1 - settings.confidence) / (4 * settings.batches),
                 seed=settings.seed,
                 stream=(Stream.GATE, batch, int(default)),
                 default=default,

@@ -5,6 +5,7 @@ number of workers collect them, and a stored run go on exactly where it stopped.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -39,15 +40,26 @@ MINIBATCH = 512
 TARGET_DIVERGENCE = 0.04
 ACTOR_RATE = 2e-3
 OVERSHOOT = 0.05
-PENALTY = 2.0
 CRITIC_RATE = 1e-3
 CRITIC_HEAD_START = 3
-# The noise, as shares: of half the action range for a new network, and of the first noise at the
-# end of a run and late in an episode.
-NEW_SPREAD = 0.6
-LAST_SPREAD = 0.15
-LATE_SPREAD = 0.2
 DrawStarts = Callable[[int, np.random.Generator], list[Start]]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """It begins at `first` of half the action range, and shrinks to `last` of that."""
+
+    first: float
+    last: float
+    power: float
+
+    def share(self, pace: float) -> float:
+        return float(self.last + (1 - self.last) * pace**self.power)
+
+
+TRAINING = Noise(first=0.6, last=0.15, power=1)
+# A trained policy needs much noise to leave its habits, and then long without to be precise again.
+REFINING = Noise(first=0.9, last=0.08, power=1.3)
 
 
 def new_network(task: Task, rng: np.random.Generator, info: PolicyInfo) -> Network:
@@ -76,13 +88,10 @@ class Learner:
         spaces = self.task.spaces
         low, high = output_range(network, spaces)
         reach = np.where(np.isfinite(high - low) & (high > low), (high - low) / 2, 1.0)
-        spread = np.ones(1) if spaces.discrete else (1.0 if trained else NEW_SPREAD) * reach
-        # A trained policy fails by how an episode starts. Noise to the end would keep it from
-        # finishing well, and fill the iteration with the steps of a few episodes.
-        late = LATE_SPREAD if trained else 1.0
-        self._fade = late + (1 - late) * DISCOUNT ** np.arange(self.task.max_steps)[:, None]
+        self._noise = REFINING if trained else TRAINING
+        spread = np.ones(1) if spaces.discrete else self._noise.first * reach
         starts = self.task.starts(int(rng.integers(2**63)), (), range(2 * FEWEST_EPISODES))
-        sample = explore(simulator, network, self._fade * spread * (not trained), starts, rng)
+        sample = explore(simulator, network, spread * (not trained), starts, rng)
         inputs = layer_inputs(network, spaces, sample)
         if trained and spaces.discrete and spaces.outputs > 1:
             # Logits and Q-values come on any scale. This leaves the runner-up a fair chance.
@@ -102,7 +111,7 @@ class Learner:
 
         returns = np.array([episode.total_reward for episode in sample])
         self._return_size = max(float(np.abs(returns).mean()), float(returns.std())) or 1.0
-        self.penalty = PENALTY * self._return_size if penalized else 0.0
+        self.penalty = self._return_size if penalized else 0.0
         values = np.concatenate([_discounted(self._rewards(e), DISCOUNT) for e in sample])
         self._value_mean, self._value_size = float(values.mean()), float(values.std()) or 1.0
         mean, scale = scaling(self._critic_inputs(sample, inputs))
@@ -128,10 +137,10 @@ class Learner:
         while done < steps:
             count = max(FEWEST_EPISODES, round(min(ITERATION_STEPS, steps) / self.episode_steps))
             pace = max(1 - progress[0] - (progress[1] - progress[0]) * done / steps, 0.02)
-            spread = self._first_spread * (LAST_SPREAD + (1 - LAST_SPREAD) * pace)
+            spread = self._first_spread * self._noise.share(pace)
             self.actor.log_spread.copy_(self.actor.tensor(np.log(spread)))
             network = self.actor.network()
-            episodes = explore(self.simulator, network, self._fade * spread, draw(count, rng), rng)
+            episodes = explore(self.simulator, network, spread, draw(count, rng), rng)
             self._update(network, episodes, pace, rng)
             self.recent_return = float(np.mean([episode.total_reward for episode in episodes]))
             collected = sum(episode.steps for episode in episodes)
@@ -149,9 +158,8 @@ class Learner:
             actor.tensor(self._critic_inputs(episodes, seen)),
         )
         sampled = actor.tensor(np.concatenate([episode.outputs for episode in episodes]))
-        fade = actor.tensor(np.concatenate([self._fade[: episode.steps] for episode in episodes]))
         with torch.no_grad():
-            before = actor.log_likelihood(actor.layers(inputs), sampled, fade)
+            before = actor.log_likelihood(actor.layers(inputs), sampled)
             predicted = self.critic(critic_inputs)[:, 0].cpu().numpy()
         values = self._value_mean + self._value_size * predicted
         gains = self._advantages(episodes, values)
@@ -171,13 +179,13 @@ class Learner:
                 _descend(self._critic_optimizer, weights[rows] * error.square())
                 if moving:
                     outputs = actor.layers(inputs[rows])
-                    now = actor.log_likelihood(outputs, sampled[rows], fade[rows])
+                    now = actor.log_likelihood(outputs, sampled[rows])
                     gain = _clipped(now - before[rows], advantages[rows])
                     loss = pace * self._overshoot(outputs) - gain
                     _descend(self._actor_optimizer, weights[rows] * loss)
             if moving:
                 with torch.no_grad():
-                    log_ratio = actor.log_likelihood(actor.layers(inputs), sampled, fade) - before
+                    log_ratio = actor.log_likelihood(actor.layers(inputs), sampled) - before
                 divergence = float((log_ratio.exp() - 1 - log_ratio).mean())
                 moving = divergence < 2 * TARGET_DIVERGENCE
         if self._head_start:

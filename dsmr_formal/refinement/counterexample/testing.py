@@ -37,7 +37,7 @@ def put_to_test(
 ) -> Test:
     """Random starts, default resets and a Bayesian search, at less than the cost of learning."""
     task, seed = simulator.task, settings.seed
-    count = int(np.clip(settings.steps / episode_steps / 3, FEWEST_SAMPLES, MOST_SAMPLES))
+    count = int(np.clip(settings.steps / episode_steps / 4, FEWEST_SAMPLES, MOST_SAMPLES))
     starts = task.starts(seed, (Stream.SAMPLE, batch, 0), range(count))
     starts += task.starts(seed, (Stream.SAMPLE, batch, 1), range(count // 2), default=True)
     parts = [simulator.outcomes(policy, starts)]

@@ -1,0 +1,196 @@
+import base64
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from dsmr_formal.api.tasks import check_task, load_task, refine_task
+from dsmr_formal.control.spaces import Spaces
+from dsmr_formal.errors import InputError
+from dsmr_formal.policies import state_dict
+from dsmr_formal.policies.loading import as_network, load_policy
+
+SMALL = {"buffer_size": 10}
+
+
+def scrambled(algorithm, env, **options):
+    """A new model's actions are all near zero, which would hide a wrong squashing."""
+    model = algorithm("MlpPolicy", env, seed=0, **options)
+    with torch.no_grad():
+        for parameter in model.policy.parameters():
+            parameter.normal_(0, 2 / parameter.shape[-1] ** 0.5 if parameter.ndim > 1 else 0.1)
+    return model
+
+
+def actions(policy, model, observations):
+    return Spaces(model.observation_space, model.action_space).decide(policy, observations)[1]
+
+
+def rewritten(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return target
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("baselines") / "ppo.zip"
+    scrambled(PPO, "CartPole-v1").save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "options"),
+    [
+        (PPO, "CartPole-v1", {}),
+        (PPO, "Pendulum-v1", {}),
+        (PPO, "FrozenLake-v1", {}),
+        (PPO, "Pendulum-v1", {"policy_kwargs": {"activation_fn": torch.nn.LeakyReLU}}),
+        (PPO, "Pendulum-v1", {"policy_kwargs": {"net_arch": {"pi": [8] * 7, "vf": [4]}}}),
+        (PPO, "Pendulum-v1", {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
+        (A2C, "Acrobot-v1", {}),
+        (DQN, "LunarLander-v3", SMALL),
+        (SAC, "Pendulum-v1", SMALL),
+        (SAC, "BipedalWalker-v3", SMALL | {"policy_kwargs": {"activation_fn": torch.nn.ELU}}),
+        (TD3, "Pendulum-v1", SMALL),
+    ],
+)
+def test_actions_are_those_of_stable_baselines3(tmp_path, algorithm, env, options):
+    model = scrambled(algorithm, env, **options)
+    model.save(tmp_path / "model.zip")
+    space = model.observation_space
+    observations = np.random.default_rng(0).normal(size=(300, *space.shape)).astype(space.dtype)
+    observations = observations if space.shape else np.arange(space.n)
+    expected, _ = model.predict(observations, deterministic=True)
+    assert len(np.unique(expected)) > 1
+    network = load_policy(tmp_path / "model.zip")
+    network.save(tmp_path / "ours.safetensors")
+    live = load_policy(model)
+    for policy in network, load_policy(tmp_path / "ours.safetensors"), live, as_network(live):
+        assert actions(policy, model, observations) == pytest.approx(expected, abs=2e-4)
+
+
+def test_normalisation_comes_from_python_and_stays_in_our_file(tmp_path):
+    env = VecNormalize(DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")]), clip_obs=1.5)
+    model = scrambled(PPO, env, n_steps=64, n_epochs=1).learn(64)
+    model.save(tmp_path / "model.zip")
+    observations = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+    expected, _ = model.predict(env.normalize_obs(observations), deterministic=True)
+
+    with pytest.raises(InputError, match="normalised observations"):
+        load_policy(tmp_path / "model.zip")
+    assert load_policy(tmp_path / "model.zip", normalization=False).normalization is None
+    load_policy(tmp_path / "model.zip", normalization=env).save(tmp_path / "ours.safetensors")
+    for source in tmp_path / "ours.safetensors", model:
+        found = actions(load_policy(source), model, observations)
+        assert found == pytest.approx(expected, abs=2e-4)
+
+    small = {"batches": 1, "steps": 1, "simulations": 0, "runs": 1, "workers": 1, "figures": ()}
+    refine_task(load_task("pendulum"), load_policy(model), out=tmp_path / "run", **small)
+    kept = load_policy(tmp_path / "run" / "last.safetensors").normalization
+    assert kept.mean.tolist() == env.obs_rms.mean.tolist()
+
+
+@pytest.mark.parametrize("given", ["stats.pkl", ([0] * 4, [-1] * 4), ([0] * 3, [1] * 3), 7])
+def test_a_bad_normalisation_is_refused(saved, given):
+    with pytest.raises(InputError, match=r"normali[sz]ation"):
+        load_policy(saved, normalization=given)
+
+
+def test_nothing_is_unpickled(saved, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    def plant(name, content):
+        if name != "data":
+            return content
+        data = json.loads(content)
+        for value in data.values():
+            if isinstance(value, dict) and ":serialized:" in value:
+                value[":serialized:"] = base64.b64encode(pickle.dumps(Touch())).decode()
+        return json.dumps(data)
+
+    assert load_policy(rewritten(saved, tmp_path / "a.zip", plant)).sizes == (4, 64, 64, 2)
+    weights = lambda name, content: pickle.dumps(Touch(), 2) if name == "policy.pth" else content  # noqa: E731
+    with pytest.raises(InputError):
+        load_policy(rewritten(saved, tmp_path / "b.zip", weights))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_zip_is_refused_or_read_right(saved, tmp_path):
+    content, path = saved.read_bytes(), tmp_path / "model.zip"
+    for size in 0, 30, len(content) // 2, len(content) - 9:
+        path.write_bytes(content[:size])
+        with pytest.raises(InputError, match="damaged"):
+            load_policy(path)
+    rng, refused = np.random.default_rng(0), 0
+    for place in [*rng.integers(len(content), size=30), *-rng.integers(1, 450, size=120)]:
+        damaged = bytearray(content)
+        damaged[place] ^= 0xFF
+        path.write_bytes(damaged)
+        try:
+            assert (load_policy(path).weights[1] == load_policy(saved).weights[1]).all()
+        except InputError:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_zip_that_inflates_is_refused(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(state_dict, "POLICY_LIMIT_MB", 1)
+    padded = rewritten(saved, tmp_path / "a.zip", lambda _, content: content + b" " * 2**20)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        load_policy(padded)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [
+        (SAC, SMALL | {"use_sde": True}),
+        (PPO, {"policy_kwargs": {"activation_fn": torch.nn.Softplus}}),
+    ],
+)
+def test_what_a_layered_network_cannot_express_is_refused(tmp_path, algorithm, options):
+    algorithm("MlpPolicy", "Pendulum-v1", **options).save(tmp_path / "model.zip")
+    with pytest.raises(InputError, match="pass the model from Python"):
+        load_policy(tmp_path / "model.zip")
+
+
+def test_every_form_of_one_policy_gives_one_result(tmp_path):
+    task = load_task("cartpole", specification="always abs(x) < 0.06")
+    network = load_policy(task.policy)
+    layers = [torch.nn.Linear(*weight.shape[::-1]) for weight in network.weights]
+    for layer, weight, bias in zip(layers, network.weights, network.biases, strict=True):
+        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+    module = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1], torch.nn.Tanh(), layers[2])
+    torch.save(module.state_dict(), tmp_path / "actor.pth")
+    with pytest.warns(DeprecationWarning):
+        torch.onnx.export(module, (torch.zeros(1, 4),), tmp_path / "actor.onnx", dynamo=False)
+
+    class Agent:
+        def predict(self, observations):
+            return network.outputs(observations).argmax(axis=1)
+
+    forms = [load_policy(tmp_path / "actor.pth", activation="tanh")]
+    forms += map(load_policy, [tmp_path / "actor.onnx", module, Agent()])
+    expected = check_task(task, network, runs=20, workers=1).summary
+    assert 0 < expected["violation"]["count"] < 20
+    for form in forms:
+        assert check_task(task, form, runs=20, workers=1).summary == expected
+
+
+def test_a_recurrent_model_is_refused():
+    class Remembers:
+        def predict(self, observations, deterministic):
+            return np.zeros(len(observations)), np.zeros(3)
+
+    with pytest.raises(InputError, match="recurrent"):
+        check_task(load_task("cartpole"), load_policy(Remembers()), workers=1)
