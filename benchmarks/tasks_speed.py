@@ -10,6 +10,7 @@ import logging
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -23,8 +24,8 @@ from dsmr_formal.control.rollouts import roll_out
 from dsmr_formal.control.task import Start
 from dsmr_formal.policies.loading import load_policy
 
-RUNS = 1024
-REPEATS = 3
+RUNS = 512
+REPEATS = 2
 SIMULATIONS = 200
 
 
@@ -78,11 +79,14 @@ def check(actors):
     episodes = roll_out(task, policy, task.starts(0, (), range(RUNS), default=True))
     actions = [(episode.start.seed, episode.actions.tolist()) for episode in episodes]
     env = gymnasium.make("CartPole-v1", max_episode_steps=200)
+    # An option, even at its default, rules out the vector environment.
+    single = replace(task, environment=replace(task.environment, kwargs={"render_mode": None}))
     jobs = {
         "dsmr-formal": lambda: ours(task, policy),
+        "dsmr-formal, one environment at a time": lambda: ours(single, policy),
         "bare, from gymnasium.make": lambda: bare(env, actions),
         "bare, unwrapped": lambda: bare(env.unwrapped, actions),
-    } | {f"PyDSMC, {n} environments": lambda n=n: peer(policy, n) for n in (16, 64, 256)}
+    } | {f"PyDSMC, {n} environments": lambda n=n: peer(policy, n) for n in (64, 256)}
     rates = {name: [] for name in jobs}
     for _ in range(REPEATS):
         for name, job in jobs.items():

@@ -68,7 +68,8 @@ class _Optimiser:
     """Proposes points of the unit cube. Rules have scales of their own, so each has its model."""
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
-        import optuna
+        with warnings.catch_warnings(action="ignore"):  # Its progress bar warns in a notebook.
+            import optuna
         import scipy.linalg  # noqa: F401  It has a BLAS of its own, which the limit must find.
 
         self._rng = rng

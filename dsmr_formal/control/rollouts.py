@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from operator import attrgetter, call
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from dsmr_formal.arrays import Array, Floats
 from dsmr_formal.control.environments import begin, follow, require_number
 from dsmr_formal.control.formulas import Reference, Samples
+from dsmr_formal.control.steppers import stepper
 from dsmr_formal.control.task import Start, Task
 from dsmr_formal.errors import InputError
 from dsmr_formal.policies.policy import Policy
@@ -95,7 +96,7 @@ def _step_all(
     log = _Log(task, len(envs))
     running = np.arange(len(envs))
     lanes: Any = slice(None)
-    steppers = [env.step for env in envs]
+    together = stepper(task, envs)
     cores = [env.unwrapped for env in envs]
 
     def observe(step: int, raw: Sequence[Any]) -> Array:
@@ -114,8 +115,7 @@ def _step_all(
         log.put("output", step, lanes, outputs)
         log.put("action", step, lanes, actions)
         try:
-            results = map(call, steppers, actions.tolist() if spaces.discrete else actions)
-            raw, rewards, terminated, truncated, infos = zip(*results, strict=True)
+            raw, rewards, terminated, truncated, infos = together.step(actions, running)
             observations = observe(step + 1, raw)
             log.put("reward", step, lanes, np.array(rewards, float).reshape(len(raw)))
             for x in from_info:
@@ -132,7 +132,7 @@ def _step_all(
             if not len(running):
                 break
             observations = observations[goes_on]
-            steppers, cores = list(compress(steppers, goes_on)), list(compress(cores, goes_on))
+            cores = list(compress(cores, goes_on))
     return log
 
 

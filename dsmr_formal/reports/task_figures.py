@@ -81,15 +81,13 @@ def rounds(batches: list[Record]) -> Picture:
     def draw(figure: "Figure") -> None:
         (axes,) = _grid(figure, 1)
         numbers = [row["batch"] for row in batches]
-        axes.plot(numbers, [100 * row["violation"] for row in batches], label="policy so far")
-        for label, fill in ("accepted", LINES[2]), ("rejected", "none"):
-            rows = [row for row in batches if row["decision"].startswith(label)]
-            rates = [100 * row[row["candidate"].replace("-", "_")] for row in rows]
-            points = [row["batch"] for row in rows], rates
-            colour = LINES[2] if label == "accepted" else VIOLATED
-            axes.plot(
-                *points, "o", mfc=fill, mec=colour, label=f"candidate, {label}", clip_on=False
-            )
+        axes.plot(numbers, [100 * row["violation"] for row in batches], ".-", label="policy so far")
+        for label, colour, fill in ("accepted", LINES[2], LINES[2]), ("rejected", VIOLATED, "none"):
+            if rows := [row for row in batches if row["decision"].startswith(label)]:
+                rates = [100 * row[row["candidate"].replace("-", "_")] for row in rows]
+                points = [row["batch"] for row in rows], rates
+                name = f"candidate, {label}"
+                axes.plot(*points, "o", mfc=fill, mec=colour, label=name, clip_on=False)
         axes.set(xlabel="round", ylabel="violations, %", ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         _legend(figure)

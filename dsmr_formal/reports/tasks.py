@@ -208,7 +208,7 @@ RESULTS = (TaskCheck, Falsification, TaskRun)
 
 def _subject(record: Record) -> list[Block]:
     task, settings = record["task"], record["settings"]
-    policy = f"Policy {settings['policy']}, " if "policy" in settings else ""
+    policy = f"Policy: {settings['policy']}. " if "policy" in settings else ""
     line = f"{policy}{task['environment']}, at most {task['max_steps']:,} steps"
     return [Text(f"{line}, seed {settings['seed']}."), *map(Text, record["notes"])]
 

@@ -89,6 +89,20 @@ def test_episodes_side_by_side_equal_gymnasiums_own_loop(name):
         assert episode.observations[-1].tolist() == observation.tolist()
 
 
+@pytest.mark.parametrize("rule", ["always abs(momentum) < 1", "always env.state[0] < 0.1"])
+def test_many_cartpoles_at_once_equal_each_alone(rule):
+    task = read_task("cartpole", rule)
+    wobbles = load_policy(lambda x: (x[:, 2] + 0.01 * x[:, 3] > 0).astype(int))
+    starts = task.starts(0, (), range(40))
+    together = roll_out(task, wobbles, starts)
+    assert len({episode.steps for episode in together}) > 10
+    for start, episode in zip(starts, together, strict=True):
+        (alone,) = roll_out(task, wobbles, [start])
+        assert episode.observations.tolist() == alone.observations.tolist()
+        assert episode.rewards.tolist() == alone.rewards.tolist()
+        assert episode.robustness == alone.robustness
+
+
 def test_an_episode_depends_on_its_seed_and_number_alone():
     task = read_task("lander")
     assert task.starts(4, (0,), range(50))[41:43] == task.starts(4, (0,), [41, 42])
