@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dsmr_formal.api.commands import command_line, policy_options
+from dsmr_formal.api.commands import described, policy_options
 from dsmr_formal.api.storing import storing
 from dsmr_formal.api.subjects import (
     Subject,
@@ -197,12 +197,6 @@ def compare(
     record = described("compare", settings) | comparison_record(checks, labels, 1 - confidence)
     result: Comparison = store(Comparison(record))
     return result
-
-
-def described(command: str, settings: dict[str, Any]) -> Record:
-    """The `command` that repeats a call, and the `settings` that it gives."""
-    used = {k: v for k, v in settings.items() if v is not None and v is not False and v != []}
-    return {"command": command_line(command, **used), "settings": used}
 
 
 def explanation_of(checked: checking.Check) -> Record | None:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dsmr_formal.policies.policy import Policy
@@ -24,3 +24,9 @@ def command_line(name: str, /, *arguments: str, **options: object) -> str:
 def policy_options(policy: "Policy") -> dict[str, object]:
     """The options that load the policy's file again."""
     return {"policy": policy.info.source, **policy.info.options}
+
+
+def described(command: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The `command` that repeats a call, and the `settings` that it gives."""
+    used = {k: v for k, v in settings.items() if v is not None and v is not False and v != []}
+    return {"command": command_line(command, **used), "settings": used}

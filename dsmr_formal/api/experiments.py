@@ -14,6 +14,7 @@ from dsmr_formal.files import RESULT_FILE, PathLike, locked, write_file
 from dsmr_formal.refinement.experiments import Job, Outcome, read_jobs, run_jobs
 from dsmr_formal.reports.experiment import ExperimentResult, run_row
 from dsmr_formal.reports.result import require_figure_formats
+from dsmr_formal.reports.stored import load_result
 
 JOB_FILE = "job.json"
 SET_BY_EXPERIMENT = ("out", "seed", "strategy", "policy", "overwrite", "figures", "on_batch")
@@ -46,7 +47,7 @@ def experiment(
 
     with locked(folder):
         summary = folder / RESULT_FILE
-        if summary.exists() and not overwrite and b'"experiment"' not in summary.read_bytes()[:50]:
+        if summary.exists() and not overwrite and load_result(folder).kind != "experiment":
             raise InputError(f"{folder} holds another result. Choose another --out.")
         known: dict[str, Outcome] = {}
         for job in jobs:

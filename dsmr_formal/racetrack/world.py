@@ -99,7 +99,7 @@ class Racetrack:
         states, successors, starts = self._explore(
             lambda states: np.broadcast_to(np.arange(9), (len(states), 9)), 9
         )
-        # In order of velocity and then reading order, a sweep reads its nine successors in sequence.
+        # By velocity and then in reading order, a sweep reads its nine successors in sequence.
         order = np.append(np.arange(ENDS), ENDS + np.argsort(_keys(states[ENDS:, [1, 0, 2, 3]])))
         rank = np.empty(len(order), np.int32)
         rank[order] = np.arange(len(order), dtype=np.int32)

@@ -27,7 +27,8 @@ class Table:
 class HeatMaps:
     """Panels on one scale. Each has a value, or None, for each of the grid's (row, col) `cells`.
 
-    `name` names the figure's file, and `label` the colour bar.
+    `name` names the figure's file, and `label` the colour bar. The scale also spans the values
+    `beside`, so that a related figure can share it.
     """
 
     name: str
@@ -38,6 +39,7 @@ class HeatMaps:
     panels: dict[str, Sequence[Number]]
     scale: Scale = "probability"
     in_terminal: bool = False
+    beside: Sequence[Number] = ()
 
 
 @dataclass(frozen=True)

@@ -73,12 +73,11 @@ class CheckResult(FiniteResult):
     def page_blocks(self) -> list[Block]:
         blocks = self.blocks()
         if self.on_map:
-            for name, title, label, values, scale in (
-                ("crash", "Crash probability", "crash", self.values("crash"), "loss"),
-                ("optimum", "Optimum", "optimum", self.column("optimal"), "probability"),
-                ("gap", "Gap to the optimum", "optimum - achieved", self.column("gap"), "loss"),
-            ):
-                blocks += self.heat_maps(name, title, label, {name: values}, scale)  # type: ignore[arg-type]
+            optimum, gap = {"optimum": self.column("optimal")}, {"gap": self.column("gap")}
+            crash = {"crash": self.values("crash")}
+            blocks += self.heat_maps("optimum", "Optimum", "goal", optimum, beside=self.values())
+            blocks += self.heat_maps("gap", "Gap to the optimum", "optimum - achieved", gap, "loss")
+            blocks += self.heat_maps("crash", "Crash probability", "crash", crash, "loss")
             title, label = "Length of successful runs", "steps"
             lengths = self.column("mean_length")
             if self.record["optimum"]:

@@ -69,7 +69,7 @@ def explanation_blocks(view: FiniteResult, explained: Record) -> list[Block]:
 
     blocks: list[Block] = []
     if explained["decisions"]:
-        header = ["state", "chosen", "best", "visits", "regret", f"cost{unit}"]
+        header = ["state", "chosen", "best", "visits", f"regret{unit}", f"cost{unit}"]
         rows = [
             [view.state_text(d["state"]), d["chosen"], d["best"], f"{d['visits']:.3g}"]
             + [cost(d["regret"]), cost(d["cost"])]

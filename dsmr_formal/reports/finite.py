@@ -1,8 +1,9 @@
 """What the results on maps and models share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dsmr_formal.racetrack.track import INTEREST
 from dsmr_formal.reports.blocks import (
     Block,
     HeatMaps,
@@ -88,6 +89,8 @@ class FiniteResult(Result):
     def groups(self) -> dict[str, Record]:
         """The summary and the regions' summaries, by name."""
         named = {REGION_NAMES[name]: part for name, part in self.record["regions"].items()}
+        if self.on_map and not any(INTEREST in row for row in self.subject["grid"]):
+            named.pop(REGION_NAMES["region"], None)  # It is the start line.
         return {"all cells" if self.on_map else self.measure: self.record["summary"], **named}
 
     def heat_maps(
@@ -95,16 +98,17 @@ class FiniteResult(Result):
         name: str,
         title: str,
         label: str,
-        panels: dict[str, Sequence[Number]],
+        panels: Mapping[str, Sequence[Number]],
         scale: Scale = "probability",
         in_terminal: bool = False,
+        beside: Sequence[Number] = (),
     ) -> list[Block]:
         """Nothing for a model, and nothing where there is no value."""
         known = {k: v for k, v in panels.items() if any(value is not None for value in v)}
         if not self.on_map or not known:
             return []
         grid, cells = self.subject["grid"], self.column("cell")
-        return [HeatMaps(name, title, label, grid, cells, known, scale, in_terminal)]
+        return [HeatMaps(name, title, label, grid, cells, known, scale, in_terminal, beside)]
 
     def provenance(self) -> list[Block]:
         """What was analysed, and by which engine."""

@@ -40,4 +40,4 @@ class OptimalResult(FiniteResult):
             blocks.append(Table("", ["", "optimum"], rows))
         title = f"Optimal {self.measure}"
         panels = {"optimum": self.column("optimal")}
-        return blocks + self.heat_maps("optimum", title, "optimum", {**panels}, in_terminal=True)
+        return blocks + self.heat_maps("optimum", title, "optimum", panels, in_terminal=True)

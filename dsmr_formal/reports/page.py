@@ -20,9 +20,10 @@ LONGEST_SIDE = 90
 
 def page(result: "Result") -> str:
     settings = result.record.get("settings", {})
+    blocks = sorted(result.page_blocks(), key=lambda block: not isinstance(block, HeatMaps))
     return _template("page.html").render(
         finding=result.finding(),
-        parts=[_part(block, hover=True) for block in result.page_blocks()],
+        parts=[_part(block, hover=True) for block in blocks],
         command=result.record.get("command"),
         settings={k: v if isinstance(v, str) else json.dumps(v) for k, v in settings.items()},
     )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class ColourScale:
 
     @classmethod
     def of(cls, block: HeatMaps) -> "ColourScale":
-        values = np.array(list(block.panels.values()), float)
+        values = np.array(list(chain(block.beside, *block.panels.values())), float)
         values = values[np.isfinite(values)]
         low, high = (values.min(), values.max()) if values.size else (0.0, 1.0)
         if block.scale == "probability":

@@ -66,7 +66,7 @@ class RunResult(CheckResult):
         panels = {"before": self.column("before"), "after": self.values()}
         panels["optimum"] = self.column("optimal")
         blocks: list[Block] = [Text(line) for line in lines]
-        blocks += self.heat_maps("before-after", self.measure.capitalize(), "goal", {**panels})
+        blocks += self.heat_maps("before-after", self.measure.capitalize(), "goal", panels)
         if record["batches"]:
             blocks.append(Picture("learning-curve", "Learning curve", self._draw_curve))
         if frames := record.get("frames"):

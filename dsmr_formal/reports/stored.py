@@ -50,8 +50,8 @@ def load_result(source: PathLike) -> Result:
         )
     policy = path.with_name(POLICY_FILE)
     if path.name == RESULT_FILE and policy.exists():
-        if isinstance(result, RunResult):
-            return RunResult(record, policy=load_policy(policy))
+        if isinstance(result, RunResult | tasks.TaskRun):
+            return type(result)(record, policy=load_policy(policy))
         if isinstance(result, OptimalResult) and record.get("policy_file"):
             return OptimalResult(record, lambda: load_policy(policy))
     return result
