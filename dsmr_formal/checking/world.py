@@ -8,6 +8,7 @@ import numpy as np
 from dsmr_formal.arrays import Array, Bools, Ints
 from dsmr_formal.errors import InputError
 from dsmr_formal.markov.model import Chain, Decide, Mdp, Objective, Optimum
+from dsmr_formal.policies.foreign import FunctionPolicy, ModulePolicy, OnnxPolicy
 from dsmr_formal.policies.policy import BATCH, Policy, action_scores, greedy
 
 
@@ -55,8 +56,14 @@ class World(Protocol):
 def decider(world: World, policy: Policy) -> Decide:
     """Asks the policy in batches that stay in the processor's cache."""
 
+    trusted = not isinstance(policy, FunctionPolicy | ModulePolicy | OnnxPolicy)
+
     def decide(states: Array, enabled: Bools | None) -> tuple[Ints, Bools]:
         actions, preferred = np.empty((2, len(states)), np.int32)
+        nonlocal trusted
+        if not trusted:
+            _require_deterministic(policy, world.features(states[:BATCH]), len(world.action_names))
+            trusted = True
         for first in range(0, len(states), BATCH):
             part = slice(first, first + BATCH)
             scores = action_scores(policy, world.features(states[part]), len(world.action_names))
@@ -71,3 +78,14 @@ def decider(world: World, policy: Policy) -> Decide:
             "discrete."
         )
     return decide
+
+
+def _require_deterministic(policy: Policy, features: Array, actions: int) -> None:
+    """A policy that samples would be checked as one of its draws, frozen for each state."""
+    repeated = np.resize(features, (max(len(features), 256), features.shape[1]))
+    first, second = (greedy(action_scores(policy, repeated, actions)) for _ in range(2))
+    if not np.array_equal(first, second):
+        raise InputError(
+            f"The policy {policy.info.source} picks different actions for the same observation. "
+            "Only a deterministic one can be checked: have it return its scores, not a sample."
+        )

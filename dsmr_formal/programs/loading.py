@@ -67,6 +67,12 @@ def assemble(source: Source, query: Query | None, built: Built, options: dict[st
     if not starting.any():
         raise InputError(f"No reachable state of {source.file} in which a run goes on is a start.")
 
+    if source.aggregates and starting.sum() > 1:
+        raise InputError(
+            "The property's filter makes one value of several starts, and ours is always their "
+            "mean. Give the formula without the filter: the result lists each start."
+        )
+
     widths = np.diff(built.first_choice)
     kept = np.repeat(live, widths)
     rows = built.transitions[kept]

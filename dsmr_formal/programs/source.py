@@ -25,7 +25,7 @@ class Source:
     """`model` and the formulas are Storm's objects, with all constants put in.
 
     `variables` and `actions` are in the order of the file, but a PRISM module's Booleans come
-    before its integers. `digest` names the text.
+    before its integers. `digest` names the text without its comments.
     """
 
     file: str
@@ -37,6 +37,8 @@ class Source:
     property_names: list[str]
     formula: Any | None
     starts: Any | None
+    aggregates: bool
+    """The property has a filter that makes one value of those of the initial states."""
 
 
 @contextmanager
@@ -63,6 +65,7 @@ def read_source(
     file = str(Path(path).expanduser())
     is_jani = text.lstrip().startswith("{")
     with storm_reading(f"Storm cannot read {file}"):
+        content = json.loads(text) if is_jani else {}
         model, named = _parse_jani(text) if is_jani else (_parse_prism(text, file), [])
     kind = model.model_type.name
     if kind not in ("MDP", "DTMC", "LTS"):
@@ -78,6 +81,12 @@ def read_source(
     if wanted is not None:
         name = wanted.strip().strip('"')
         chosen = [named[names.index(name)]] if name in names else [_parse(wanted, model, names)]
+    # The bindings show a property's filter only in its printed form.
+    filters = [re.search("Obtain the (.*?) the '(.*)'-states with", str(entry)) for entry in chosen]
+    if any(found and found[2] != '"init"' for found in filters):
+        raise InputError(
+            "The property filters states. Drop the filter, and pick them with --starts."
+        )
     picked = [] if starts is None else [_parse(f"Pmax=? [F ({starts})]", model, [], "--starts")]
     values = _constant_values(constants)
     _require_constants(file, model, chosen, values)
@@ -85,10 +94,11 @@ def read_source(
         definitions = ",".join(f"{name}={value}" for name, value in values.items())
         model, entries = stormpy.instantiate_constants(model, definitions, chosen + picked)
     formulas = [entry.get_raw_formula() for entry in entries]
-    variables, actions = _jani_names(text, model) if is_jani else _prism_names(model)
+    variables, actions = _jani_names(content, model) if is_jani else _prism_names(model)
+    meaning = json.dumps(content) if is_jani else re.sub(r"//.*|\s", "", text)
     return Source(
         file,
-        hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16],
+        hashlib.sha256(meaning.encode()).hexdigest()[:16],
         model,
         values,
         variables,
@@ -96,6 +106,7 @@ def read_source(
         names,
         formulas[0] if chosen else None,
         formulas[-1] if picked else None,
+        any(found and found[1] != "values of" for found in filters),
     )
 
 
@@ -164,14 +175,13 @@ def _prism_names(program: Any) -> tuple[list[str], list[str]]:
     return [variable.name for variable in variables], list(actions)
 
 
-def _jani_names(text: str, model: Any) -> tuple[list[str], list[str]]:
+def _jani_names(content: dict[str, Any], model: Any) -> tuple[list[str], list[str]]:
     """Transient variables are no part of the state, and a lone location says nothing."""
     variables = list(model.global_variables)
     for automaton in model.automata:
         variables += automaton.variables
     names = [v.expression_variable.name for v in variables if not v.is_transient]
     names += [a.location_variable.name for a in model.automata if len(a.locations) > 1]
-    content = json.loads(text)
     actions = [action["name"] for action in content.get("actions", [])]
     if syncs := content["system"].get("syncs"):  # Only their results label a choice.
         results = {sync.get("result") for sync in syncs}

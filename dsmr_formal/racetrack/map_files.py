@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from dsmr_formal.errors import InputError
 from dsmr_formal.racetrack.track import FINISH, INTEREST, ROAD, START, WALL
@@ -29,17 +30,14 @@ class _Header:
 
 def parse_map(text: str, source: str) -> tuple[str, ...]:
     """The rows of a map in the tiles x . s g i. What stands above a header is a title."""
-
-    def refusal(line: int, column: int, cause: str) -> InputError:
-        return InputError(f"{source}, line {line}, column {column}: {cause}")
-
+    refusal = partial(_refusal, source)
     lines = text.removesuffix("\n").split("\n")
     header = _find_header(lines)
     numbered = list(enumerate(lines, start=1))[header.end if header else 0 :]
     if header and max(header.rows, header.cols) > LONGEST_SIDE:
         raise refusal(header.line, 1, f"a map has at most {LONGEST_SIDE:,} rows and columns.")
     if header.space_is_road if header else _is_bare_with_spaces(lines):
-        numbered = _spaced_rows(numbered, header)
+        numbered = _spaced_rows(numbered, header, source)
     else:
         numbered = [(number, line.rstrip()) for number, line in numbered if line.strip()]
     if not numbered:
@@ -88,26 +86,29 @@ def _is_bare_with_spaces(lines: list[str]) -> bool:
     return " " in text and ROAD not in text and "X" in text
 
 
-def _spaced_rows(numbered: list[tuple[int, str]], header: _Header | None) -> list[tuple[int, str]]:
+def _spaced_rows(
+    numbered: list[tuple[int, str]], header: _Header | None, source: str
+) -> list[tuple[int, str]]:
     """Rows in which a space is road, with the trailing ones that an editor took put back.
 
-    A blank line may be a row of road. Only those beyond the header's height are dropped, first
-    from the end, and only where that cannot move a row.
+    An empty line may be such a row. The header's height tells how many are.
     """
-    filled = [index for index, (_, line) in enumerate(numbered) if line.strip()]
-    if not filled:
-        return []
-    if header is None:
-        kept = numbered[filled[0] : filled[-1] + 1]
-        width = max(len(line) for _, line in kept)
-    else:
-        width = header.cols
-        if len(filled) == header.rows:
-            kept = [numbered[index] for index in filled]
-        elif filled[-1] + 1 - filled[0] == header.rows:
-            kept = numbered[filled[0] : filled[-1] + 1]
-        else:
-            kept = numbered[: max(header.rows, filled[-1] + 1)]
+    width = header.cols if header else max(len(line) for _, line in numbered)
+    filled = [i for i, (_, line) in enumerate(numbered) if line.strip() or len(line) == width]
+    kept = numbered[filled[0] : filled[-1] + 1] if filled else []
+    if header and len(filled) == header.rows:
+        kept = [numbered[index] for index in filled]
+    elif header and 0 < len(kept) < header.rows:
+        if filled[0] > 0 and filled[-1] + 1 < len(numbered) > header.rows:
+            cause = (
+                "this empty line may or may not be a row of road. Delete the lines that are not."
+            )
+            raise _refusal(source, numbered[0][0], 1, cause)
+        kept = numbered[: header.rows] if filled[0] == 0 else numbered[-header.rows :]
     if max(len(kept), width) > LONGEST_SIDE:
         return kept
     return [(number, line.rstrip().ljust(width).replace(" ", ROAD)) for number, line in kept]
+
+
+def _refusal(source: str, line: int, column: int, cause: str) -> InputError:
+    return InputError(f"{source}, line {line}, column {column}: {cause}")

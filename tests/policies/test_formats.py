@@ -156,6 +156,7 @@ def test_bad_networks_get_a_message():
         (module(sizes=(4, 8, 9)), "fails on 15 inputs"),
         (module(sizes=(15, 8, 4)), "must give 9 scores"),
         (lambda features: np.full(len(features), 9), "one action from 0 to 8"),
+        (lambda features: torch.rand(len(features), 9), "different actions for the same"),
         (lambda features: 3, "one row of numbers for each"),
         (dsmr.TablePolicy([[0, 0, 0, 0]], [4]), r"no action for the state \[0.0, 1.0"),
     ):

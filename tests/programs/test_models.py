@@ -145,6 +145,8 @@ def test_unnamed_and_repeated_actions_are_numbered(write):
         ("", "", {"property": 'Pmax=? [F P>0.5 [F "won"]]'}, "nests"),
         ("", "", {"property": 'R{"time"}min=? [F "won"]'}, "time"),
         ("", "", {"property": "win"}, "no property named"),
+        ("", "", {"property": 'filter(max, Pmax=? [F "won"], tired)'}, "--starts"),
+        ("", "", {"property": 'filter(max, Pmax=? [F "won"], "init")', "starts": "true"}, "mean"),
         ("", "", {"starts": "s=7"}, "is a start"),
     ],
 )

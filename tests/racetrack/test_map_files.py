@@ -50,6 +50,7 @@ def test_the_width_comes_before_the_height():
         ("dim: 1 3\ns..\n", "line 2, column 1: .* no goal"),
         ("xg\n", "no road"),
         ("", "no grid"),
+        ("3\n2\n\nS G\n\n", "line 3, column 1: this empty line may or may not be a row"),
         ("dim: 999999 999999\ns.g\n", "at most 2,000"),
         ("3\n3\n\nS G\n\n\nS G\n", "header says 3 rows"),
     ],
