@@ -42,6 +42,8 @@ def export(
     properties go into its JANI model, or else into a `.props` file beside the output.
     """
     path = Path(output).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the file to write.")
     format = (format or ENDINGS.get(path.suffix.lower(), "")).lower()
     if not format:
         raise InputError(f"The ending of {path} names no format. Add --format prism, jani or drn.")

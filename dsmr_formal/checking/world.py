@@ -8,8 +8,9 @@ import numpy as np
 from dsmr_formal.arrays import Array, Bools, Ints
 from dsmr_formal.errors import InputError
 from dsmr_formal.markov.model import Chain, Decide, Mdp, Objective, Optimum
-from dsmr_formal.policies.foreign import FunctionPolicy, ModulePolicy, OnnxPolicy
+from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import BATCH, Policy, action_scores, greedy
+from dsmr_formal.policies.table import TablePolicy
 
 
 class World(Protocol):
@@ -56,7 +57,7 @@ class World(Protocol):
 def decider(world: World, policy: Policy) -> Decide:
     """Asks the policy in batches that stay in the processor's cache."""
 
-    trusted = not isinstance(policy, FunctionPolicy | ModulePolicy | OnnxPolicy)
+    trusted = isinstance(policy, Network | TablePolicy)
 
     def decide(states: Array, enabled: Bools | None) -> tuple[Ints, Bools]:
         actions, preferred = np.empty((2, len(states)), np.int32)

@@ -91,9 +91,10 @@ class Program:
         ours = self.variable_names, self.action_names
         if (sorted(variables), sorted(actions)) != (sorted(ours[0]), sorted(ours[1])):
             if trained_on and not transfer:
+                theirs = f"{' '.join(variables)}; {' '.join(actions)}" if actions else "no model's"
                 raise InputError(
                     f"The policy {source} was trained on other variables or actions "
-                    f"({' '.join(variables) or 'not a model'}; {' '.join(actions)}) than "
+                    f"({theirs}) than "
                     f"{self.file} has ({' '.join(ours[0])}; {' '.join(ours[1])}). "
                     "Add --transfer to match them by position."
                 )

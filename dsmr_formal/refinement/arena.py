@@ -51,8 +51,11 @@ class Arena:
         return exactly.values(chain, self.world.objective)[chain.starts]
 
     def merit(self, values: Floats) -> float:
-        """The mean value, signed so that more is better."""
-        return float(self.world.objective.sign * values.mean())
+        """The mean value, signed so that more is better.
+
+        Infinity counts as merely huge, so that one hopeless start does not hide all the others.
+        """
+        return float(self.world.objective.sign * np.nan_to_num(values, posinf=1e12).mean())
 
     def changed_share(self, before: Policy, after: Policy) -> float:
         """Of the decisions in `after`'s runs, until they end or stall, those that differ."""

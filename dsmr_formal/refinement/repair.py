@@ -19,7 +19,7 @@ from dsmr_formal.refinement.runs import Row
 from dsmr_formal.refinement.student import Student
 from dsmr_formal.refinement.teacher import find_teacher, unit
 
-BATCHES = 80
+BATCHES = 40
 LESSONS_PER_BATCH = 4
 STEPS_PER_LESSON = 100
 RATE = 5e-3
@@ -60,8 +60,10 @@ class Repair:
         gaps = self._objective.gap(self._optimal, self._best_values) / self._unit
         if gaps.mean() <= GOOD_ENOUGH and gaps.max() <= 10 * GOOD_ENOUGH:
             return "the policy is within 0.01% of the optimum"
-        behind = self._objective.gap(self._teacher.values, self._best_values) / self._unit
-        if behind.mean() <= GOOD_ENOUGH / 5 and behind.max() <= 5 * GOOD_ENOUGH:
+        taught = self._objective.gap(self._optimal, self._teacher.values) / self._unit
+        if gaps.mean() <= taught.mean() + GOOD_ENOUGH / 2 and (
+            gaps.max() <= taught.max() + 10 * GOOD_ENOUGH
+        ):
             return "the policy is as good as the best table that was found"
         return "the batches are done" if self._done >= self._batches else None
 

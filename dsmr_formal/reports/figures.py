@@ -86,7 +86,9 @@ def _heat_maps(block: HeatMaps) -> Figure:
         image = axes.imshow(values, cmap=ramp, norm=norm, interpolation="none")
         if count > 1:
             axes.set_title(panel)
-    bar = figure.colorbar(image, ax=figure.axes, label=block.label, aspect=20 * rows)
+    below, above = scale.open_ends
+    extend = ("neither", "min", "max", "both")[below + 2 * above]
+    bar = figure.colorbar(image, ax=figure.axes, label=block.label, aspect=20 * rows, extend=extend)
     bar.ax.yaxis.set_major_formatter(lambda value, _: scale.text(value))
     if scale.power != 1:
         bar.set_ticks([float(f"{scale.high * part**2:.1g}") for part in (0, 0.2, 0.4, 0.6, 0.8)])

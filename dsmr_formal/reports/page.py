@@ -86,5 +86,5 @@ def _heat_maps(block: HeatMaps) -> dict[str, Any]:
         "wall": palette.WALL_COLOUR,
         "goal": palette.GOAL_COLOUR,
         "ramp": ",".join(scale.colours(np.linspace(scale.low, scale.high, 24))),
-        "ends": (scale.text(scale.low), scale.text(scale.high)),
+        "ends": scale.ends,
     }

@@ -16,6 +16,7 @@ LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000
 _RISING = ("#440154", "#414487", "#2a788e", "#22a884", "#7ad151", "#fde725")
 _DARKENING = ("#f7fcf0", "#a8ddb5", "#4eb3d3", "#0868ac", "#081d58")
 _DIVERGING = ("#7f3b08", "#fdb863", "#f7f7f7", "#b2abd2", "#2d004b")
+NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,31 @@ class ColourScale:
     kind: str
     low: float
     high: float
+    cut: bool = False
+    """A few values lie far beyond it. They get its worst colour, and do not wash out the rest."""
 
     @classmethod
     def of(cls, block: HeatMaps) -> "ColourScale":
         values = np.array(list(chain(block.beside, *block.panels.values())), float)
-        values = values[np.isfinite(values)]
-        low, high = (values.min(), values.max()) if values.size else (0.0, 1.0)
+        best = 1.0 if block.scale in ("probability", "ratio") else 0.0
+        distances = np.abs(values[np.isfinite(values)] - best) if np.isfinite(values).any() else [0]
+        usual, reach = np.quantile(distances, [0.995, 1], method="higher")
+        cut = bool(block.scale != "count" and NEGLIGIBLE < usual < reach / 1.5)
+        reach = usual if cut else reach
         if block.scale == "probability":
-            return cls(block.scale, min(math.floor(low * 20 + 1e-6) / 20, 0.95), 1.0)
-        if block.scale == "difference":
-            reach = max(-low, high, 0.001)
-            return cls(block.scale, -reach, reach)
-        if block.scale == "ratio":
-            return cls(block.scale, min(low, 1.0), max(high, 1.1))
-        return cls(block.scale, 0.0, max(high, 1.0 if block.scale == "count" else 0.001))
+            return cls(block.scale, 1 - max(math.ceil(reach * 20 - 1e-6), 1) / 20, 1.0, cut)
+        reach = max(reach, {"ratio": 0.1, "count": 1}.get(block.scale, NEGLIGIBLE))
+        return cls(block.scale, -reach if block.scale == "difference" else best, best + reach, cut)
+
+    @property
+    def open_ends(self) -> tuple[bool, bool]:
+        below = self.cut and self.kind in ("probability", "difference")
+        return below, self.cut and self.kind != "probability"
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        below, above = self.open_ends
+        return "<=" * below + self.text(self.low), ">=" * above + self.text(self.high)
 
     @property
     def ramp(self) -> tuple[str, ...]:

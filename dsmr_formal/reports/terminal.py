@@ -65,7 +65,9 @@ def _table(block: Table, console: Console) -> None:
 def _heat_map(block: HeatMaps, console: Console) -> None:
     scale = palette.ColourScale.of(block)
     factor = math.ceil(max(len(block.grid[0]) / max(console.width, 1), len(block.grid) / MOST_ROWS))
-    coloured = console.color_system and not console.no_color and console.encoding == "utf-8"
+    # With 16 colours, the lowest values would look like walls.
+    colourful = console.color_system in ("256", "truecolor") and not console.no_color
+    coloured = colourful and console.encoding == "utf-8"
     for panel in block.panels:
         values, kinds = palette.coarse(block, panel, factor)
         title = block.title if len(block.panels) == 1 else f"{block.title}: {panel}"
@@ -80,9 +82,9 @@ def _heat_map(block: HeatMaps, console: Console) -> None:
                 console.print(rich.text.Text.assemble(*(("▀", str(style)) for style in styles)))
             ramp = scale.colours(np.linspace(scale.low, scale.high, 20))
             legend = rich.text.Text.assemble(
-                f"{scale.text(scale.low)} ",
+                f"{scale.ends[0]} ",
                 *(("█", colour) for colour in ramp),
-                f" {scale.text(scale.high)}   ",
+                f" {scale.ends[1]}   ",
                 ("█", palette.GOAL_COLOUR),
                 " goal",
             )
@@ -92,5 +94,5 @@ def _heat_map(block: HeatMaps, console: Console) -> None:
             plain = np.select([kinds == "g", kinds == "x"], ["G", " "], ".")
             for row in np.where(np.isnan(values), plain, digits):
                 console.print(inert("".join(row).rstrip()))
-            ends = f"{scale.text(scale.low)} to {scale.text(scale.high)}"
+            ends = f"{scale.ends[0]} to {scale.ends[1]}"
             console.print(inert(f"The digits 0 to 9 run from {ends}. G is the goal."))

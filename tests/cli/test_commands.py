@@ -85,6 +85,7 @@ def test_from_a_first_policy_to_a_page(run):
         ("train --map tiny --out a --device abacus", "--device abacus"),
         ("refine --map tiny --out a --strategy best", "spreaded"),
         ("export --map tiny -o map.txt", "--format"),
+        ("export --map tiny --format drn -o . --overwrite", "is a folder"),
         ("report nowhere", "does not exist"),
         *(
             (f"{command} --map tiny --{option} {value}", f"--{option}")

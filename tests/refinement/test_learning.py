@@ -95,3 +95,12 @@ def test_repair_on_resource_gathering(reference):
 
     assert repaired("expsteps") <= 1.01 * 193.8888889
     assert repaired("prgoldgem") >= 0.79
+
+
+def test_a_hopeless_start_does_not_stop_repair(write):
+    text = """mdp module m s : [0..2];
+      [win] s=0 -> (s'=1); [lose] s=0 -> (s'=2); [rest] s>0 -> true; endmodule"""
+    model = dsmr.load_model(write("m.prism", text), "Tmin=? [F s=1]", starts="true")
+    loser = {"weight": torch.zeros(3, 1), "bias": torch.tensor([0.0, 1.0, 0.0])}
+    result = dsmr.repair(model, loser)
+    assert (result.column("before"), result.values()) == ([np.inf, np.inf], [1, np.inf])

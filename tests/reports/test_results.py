@@ -9,7 +9,7 @@ from rich.console import Console
 
 import dsmr_formal as dsmr
 from dsmr_formal.reports.blocks import HeatMaps
-from dsmr_formal.reports.palette import coarse
+from dsmr_formal.reports.palette import ColourScale, coarse
 from dsmr_formal.reports.terminal import print_result
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "format-1"
@@ -50,6 +50,14 @@ def test_a_shrunk_heat_map_keeps_the_worst_cell():
     cells = [[row, col] for row in range(3) for col in range(3)]
     block = HeatMaps("", "", "", ["..."] * 3, cells, {"": [1, 1, 1, 1, 0.2, 1, 1, 1, 0.5]})
     assert coarse(block, "", 2)[0].tolist() == [[0.2, 1], [1, 0.5]]
+
+
+def test_one_outlier_does_not_wash_out_the_scale():
+    def scale(values):
+        return ColourScale.of(HeatMaps("", "", "", [], [], {"": values}))
+
+    assert scale([0, *np.linspace(0.8, 1, 500)]).ends == ("<=80%", "100%")
+    assert scale([0, 0.9, 1]).ends == ("0%", "100%")
 
 
 def test_a_colour_terminal_gets_blocks():
