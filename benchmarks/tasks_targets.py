@@ -56,6 +56,7 @@ def cell(summary):
 @click.option("--authors", is_flag=True, help="Measure the authors' two actors instead.")
 @click.option("--batches", type=int)
 @click.option("--steps", type=int)
+@click.option("--margin", type=float)
 @click.option("--runs", type=int)
 @click.option("--seed", default=0)
 @click.option("--workers", default=1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsmr_formal.checking.sequential import anytime_upper
+from dsmr_formal.checking.sequential import STAKES, anytime_upper
 from dsmr_formal.control.simulator import Simulator
 from dsmr_formal.policies.policy import Policy
 
@@ -42,7 +42,8 @@ def compare(
 
     The bound holds at every number of pairs at once, and fails with probability at most `delta`.
     """
-    most_pairs = 5 * np.log(20 / delta) / margin
+    # Two policies that never differ need half as many.
+    most_pairs = 2 * np.log(len(STAKES) / delta) / margin
     counts, returns = np.zeros(3, int), np.zeros(2)
     while True:
         first = int(counts.sum())

@@ -47,7 +47,7 @@ class Guided:
         simulator, settings = self._simulator, self._settings
         done = len(self._found)
         rng = settings.rng(done + 1)
-        test = put_to_test(simulator, self.best, settings, done, self._learner.episode_steps)
+        test = put_to_test(simulator, self.best, settings, done)
         self._found.append(test.counterexamples)
         row: Row = {"violation": test.rate(test.outcomes), "counterexamples": len(self._found[-1])}
         if not self._found[-1]:

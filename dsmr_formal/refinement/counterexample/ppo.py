@@ -121,7 +121,7 @@ class Learner:
 
         self._actor_optimizer = torch.optim.Adam(self.actor.parameters(), 3e-4, fused=True)
         self._critic_optimizer = torch.optim.Adam(self.critic.parameters(), CRITIC_RATE, fused=True)
-        self.episode_steps = len(inputs) / len(sample)
+        self._episode_steps = len(inputs) / len(sample)
         self.recent_return = float(returns.mean())
         self._head_start = CRITIC_HEAD_START if trained else 0
 
@@ -135,7 +135,7 @@ class Learner:
         """
         done = 0
         while done < steps:
-            count = max(FEWEST_EPISODES, round(min(ITERATION_STEPS, steps) / self.episode_steps))
+            count = max(FEWEST_EPISODES, round(min(ITERATION_STEPS, steps) / self._episode_steps))
             pace = max(1 - progress[0] - (progress[1] - progress[0]) * done / steps, 0.02)
             spread = self._first_spread * self._noise.share(pace)
             self.actor.log_spread.copy_(self.actor.tensor(np.log(spread)))
@@ -144,7 +144,7 @@ class Learner:
             self._update(network, episodes, pace, rng)
             self.recent_return = float(np.mean([episode.total_reward for episode in episodes]))
             collected = sum(episode.steps for episode in episodes)
-            self.episode_steps = (self.episode_steps + collected / count) / 2
+            self._episode_steps = (self._episode_steps + collected / count) / 2
             done += collected
         return done
 
@@ -242,12 +242,12 @@ class Learner:
 
     def snapshot(self) -> dict[str, Any]:
         states = {name: part.state_dict() for name, part in self._parts().items()}
-        return states | {"episode_steps": self.episode_steps, "head_start": self._head_start}
+        return states | {"episode_steps": self._episode_steps, "head_start": self._head_start}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(snapshot[name])
-        self.episode_steps, self._head_start = snapshot["episode_steps"], snapshot["head_start"]
+        self._episode_steps, self._head_start = snapshot["episode_steps"], snapshot["head_start"]
 
 
 def _discounted(values: Floats, factor: float) -> Floats:

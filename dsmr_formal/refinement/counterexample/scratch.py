@@ -49,7 +49,7 @@ class FromScratch:
         self._done = 0
         found: list[Start] = []
         if original is not None and recipe.mixture.counterexample:
-            found = put_to_test(simulator, original, settings, 0, task.max_steps).counterexamples
+            found = put_to_test(simulator, original, settings, 0).counterexamples
             if not found:
                 raise InputError(
                     f"No counterexample to {original.info.source} was found, so this strategy "

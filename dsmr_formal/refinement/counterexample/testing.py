@@ -32,12 +32,10 @@ class Test:
         return float(outcomes.violated[: self.uniform].mean())
 
 
-def put_to_test(
-    simulator: Simulator, policy: Policy, settings: Settings, batch: int, episode_steps: float
-) -> Test:
+def put_to_test(simulator: Simulator, policy: Policy, settings: Settings, batch: int) -> Test:
     """Random starts, default resets and a Bayesian search, at less than the cost of learning."""
     task, seed = simulator.task, settings.seed
-    count = int(np.clip(settings.steps / episode_steps / 4, FEWEST_SAMPLES, MOST_SAMPLES))
+    count = int(np.clip(settings.steps / task.max_steps / 4, FEWEST_SAMPLES, MOST_SAMPLES))
     starts = task.starts(seed, (Stream.SAMPLE, batch, 0), range(count))
     starts += task.starts(seed, (Stream.SAMPLE, batch, 1), range(count // 2), default=True)
     parts = [simulator.outcomes(policy, starts)]
