@@ -49,10 +49,9 @@ class _CartPoles:
     """The same arithmetic on arrays. Lanes that have ended run on, unread."""
 
     def __init__(self, envs: Sequence[Any], max_steps: int) -> None:
-        self._vector: Any = CartPoleVectorEnv(len(envs), max_steps)
-        self._vector.state = np.array([env.state for env in envs]).T
-        for name in CARTPOLE_CONSTANTS:
-            setattr(self._vector, name, np.array([getattr(env, name) for env in envs]))
+        self._vector = CartPoleVectorEnv(len(envs), max_steps)
+        for name in "state", *CARTPOLE_CONSTANTS:
+            setattr(self._vector, name, np.array([getattr(env, name) for env in envs]).T)
         self._actions = np.zeros(len(envs), np.int64)
 
     def step(self, actions: Array, running: Ints) -> Sequence[Any]:

@@ -9,7 +9,7 @@ from dsmr_formal.reports.blocks import Block, Table, Text, number, percent, poin
 from dsmr_formal.reports.result import Record, Result, flattened
 
 if TYPE_CHECKING:
-    from dsmr_formal.policies.network import Network
+    from dsmr_formal.policies.policy import Policy
 
 SHOWN_COUNTEREXAMPLES = 10
 BOUND_NAMES = {"hoeffding": "Hoeffding", "clopper-pearson": "Clopper-Pearson"}
@@ -123,12 +123,12 @@ class TaskRun(Result):
     kind = "task-run"
     table_file = "batches.csv"
 
-    def __init__(self, record: Record, policy: "Network | None" = None) -> None:
+    def __init__(self, record: Record, policy: "Policy | None" = None) -> None:
         super().__init__(record)
         self._policy = policy
 
     @property
-    def policy(self) -> "Network":
+    def policy(self) -> "Policy":
         if self._policy is None:
             raise InputError("A stored result holds no policy. Pass its folder to load_policy.")
         return self._policy

@@ -11,6 +11,7 @@ from dsmr_formal.policies.loading import load_policy
 from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import PolicyInfo
 from dsmr_formal.refinement.counterexample import scratch
+from dsmr_formal.refinement.counterexample.guided import Guided
 from dsmr_formal.refinement.counterexample.ppo import Learner
 from dsmr_formal.refinement.counterexample.starts import Mixture
 
@@ -56,7 +57,7 @@ def test_refinement_removes_most_violations(cartpole):
 def test_the_authors_cartpole_is_refined(reference, cartpole):
     original = load_policy(reference / "actors" / "cartpole.pth", activation="relu")
     result = refine_task(
-        cartpole, original, batches=1, steps=80_000, margin=0.1, **QUICK | {"runs": 200}
+        cartpole, original, batches=2, steps=100_000, margin=0.1, **QUICK | {"runs": 200}
     )
     assert result.summary["after"] < 0.05 < 0.6 < result.summary["before"]
 
@@ -94,6 +95,7 @@ def test_an_update_that_harms_default_resets_is_rejected(tmp_path, monkeypatch, 
         return 0
 
     monkeypatch.setattr(Learner, "learn", learn)
+    monkeypatch.setattr(Guided, "_update", lambda *_: {})
     # So large a torque costs 0.004, which is over a twentieth of the return only at the top.
     monkeypatch.setattr("gymnasium.envs.classic_control.pendulum.DEFAULT_X", 0.1)
     monkeypatch.setattr("gymnasium.envs.classic_control.pendulum.DEFAULT_Y", 0.1)

@@ -1,0 +1,62 @@
+"""What the commands on a task share: their policy, and the parts of their records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dsmr_formal.api.commands import command_line, policy_options
+from dsmr_formal.control.task import Start, Task
+from dsmr_formal.errors import InputError
+from dsmr_formal.files import shipped
+from dsmr_formal.policies.loading import load_policy
+from dsmr_formal.policies.network import Network
+from dsmr_formal.policies.policy import Policy
+from dsmr_formal.reports.result import Record
+
+if TYPE_CHECKING:
+    from dsmr_formal.control.simulator import Outcomes
+
+
+def chosen_policy(task: Task, given: object) -> tuple[Policy, dict[str, object]]:
+    """The given policy or else the task's own, and the options that name it."""
+    if given is not None:
+        policy = load_policy(given)
+        return policy, policy_options(policy)
+    if task.policy is None:
+        raise InputError(f"The task {task.name} has no policy of its own. Add --policy FILE.")
+    policy = load_policy(task.policy)
+    if isinstance(policy, Network) and task.policy.is_relative_to(shipped()):
+        policy = replace(policy, info=replace(policy.info, source=f"{task.name} (shipped)"))
+    return policy, {}
+
+
+def heading_of(
+    name: str, task: Task, policy: Policy | None, named: Mapping[str, object], options: Record
+) -> Record:
+    """What every record begins with: its command, its settings and its task."""
+    source = {"policy": policy.info.source, **policy.info.options} if policy else {}
+    notes = list(task.notes)
+    trained_on = policy.info.trained_on.get("environment") if policy else None
+    if trained_on not in (None, task.environment.id):
+        notes.append(f"The policy was trained on {trained_on}, not {task.environment.id}.")
+    return {
+        "command": command_line(name, **task.options, **named, **options),
+        "settings": {**task.options, **source, **options},
+        "task": task.describe(),
+        "notes": notes,
+    }
+
+
+def episode_columns(task: Task, starts: Sequence[Start], outcomes: "Outcomes") -> Record:
+    """The first len(starts) episodes, for figures and tables."""
+    values = np.array([start.parameters or () for start in starts])
+    return {
+        "seed": [start.seed for start in starts],
+        "parameters": {
+            p.name: column for p, column in zip(task.parameters, values.T, strict=False)
+        },
+        "robustness": outcomes.robustness[: len(starts)].min(axis=1),
+        "return": outcomes.returns[: len(starts)],
+    }

@@ -1,0 +1,179 @@
+"""Training and refinement on a task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from dsmr_formal.api.task_records import chosen_policy, heading_of
+from dsmr_formal.control.task import Task
+from dsmr_formal.errors import require_choice, require_count
+from dsmr_formal.files import PathLike
+from dsmr_formal.policies.loading import as_network
+from dsmr_formal.policies.network import Network
+from dsmr_formal.policies.policy import Policy, PolicyInfo
+from dsmr_formal.reports.result import Record, require_figure_formats
+from dsmr_formal.reports.tasks import TaskRun
+
+if TYPE_CHECKING:
+    from dsmr_formal.refinement.counterexample.settings import Settings
+
+OnBatch = Callable[[Record], None]
+TRAINING_BATCHES = 10
+STRATEGIES = ("counterexample", "scratch-penalty", "scratch-counterexamples", "scratch-mixed")
+
+
+def train_task(
+    task: Task,
+    *,
+    steps: int = 500_000,
+    seconds: float | None = None,
+    runs: int = 400,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    figures: Sequence[str] = ("png",),
+    on_batch: OnBatch | None = None,
+) -> TaskRun:
+    """PPO on default resets for about `steps` steps, for the reward alone.
+
+    `runs` fresh episodes measure the result.
+    """
+    from dsmr_formal.refinement.counterexample.settings import Settings
+
+    require_count("--steps", steps, TRAINING_BATCHES)
+    settings = Settings(seed, TRAINING_BATCHES, steps // TRAINING_BATCHES, runs)
+    options = {"steps": steps, "seconds": seconds, "runs": runs, "seed": seed}
+    heading = heading_of("train", task, None, {}, options)
+    return _run(
+        task,
+        None,
+        None,
+        settings,
+        heading,
+        workers,
+        scheduler,
+        device,
+        out,
+        overwrite,
+        figures,
+        on_batch,
+    )
+
+
+def refine_task(
+    task: Task,
+    policy: Policy | None = None,
+    *,
+    strategy: str = "counterexample",
+    batches: int = 10,
+    steps: int = 400_000,
+    seconds: float | None = None,
+    margin: float = 0.02,
+    confidence: float = 0.95,
+    simulations: int = 30,
+    runs: int = 400,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    figures: Sequence[str] = ("png",),
+    on_batch: OnBatch | None = None,
+) -> TaskRun:
+    """Remove violations in up to `batches` rounds, each of which learns from about `steps` steps.
+
+    An update is accepted only where violations, also on default resets, rise by less than
+    `margin` over `policy`, at `confidence` for the whole run. The `scratch-` strategies are the
+    paper's baselines and have no such test. `runs` fresh episodes measure the result.
+    """
+    from dsmr_formal.refinement.counterexample.settings import Settings
+
+    require_choice("--strategy", strategy, STRATEGIES)
+    settings = Settings(seed, batches, steps, runs, simulations, margin, confidence)
+    policy, named = chosen_policy(task, policy)
+    options = {"strategy": strategy, **asdict(settings), "seconds": seconds}
+    heading = heading_of("refine", task, policy, named, options)
+    return _run(
+        task,
+        policy,
+        strategy,
+        settings,
+        heading,
+        workers,
+        scheduler,
+        device,
+        out,
+        overwrite,
+        figures,
+        on_batch,
+    )
+
+
+def _run(
+    task: Task,
+    policy: Policy | None,
+    strategy: str | None,
+    settings: "Settings",
+    heading: Record,
+    workers: int | None,
+    scheduler: str | None,
+    device: str,
+    out: PathLike | None,
+    overwrite: bool,
+    figures: Sequence[str],
+    on_batch: OnBatch | None,
+) -> TaskRun:
+    from dsmr_formal.control.simulator import open_simulator
+    from dsmr_formal.refinement.counterexample import evaluation, guided, scratch
+    from dsmr_formal.refinement.runs import Process, fingerprint, open_run
+    from dsmr_formal.refinement.torch_network import one_thread, open_device
+
+    require_figure_formats(figures)
+    where = open_device(device)
+    mode = policy.info.action_mode if policy and strategy == "counterexample" else None
+    info = PolicyInfo(
+        f"the {'refined' if policy else 'trained'} policy",
+        mode or ("argmax" if task.spaces.discrete else "direct"),
+        {"task": task.name, "environment": task.environment.id},
+        heading["command"],
+    )
+    identity = heading["settings"] | {"task_fingerprint": task.fingerprint}
+    if policy and strategy == "counterexample":
+        policy = as_network(policy)
+    if isinstance(policy, Network):
+        identity["policy_fingerprint"] = fingerprint(policy)
+    with (
+        open_run(out, identity, overwrite) as run,
+        open_simulator(task, workers, scheduler) as simulator,
+        one_thread(),
+    ):
+        process: Process
+        if isinstance(policy, Network) and strategy == "counterexample":
+            simulator.outcomes(policy, task.starts(0, (), [0]))  # A misfit is refused by its name.
+            process = guided.Guided(simulator, replace(policy, info=info), settings, where)
+        else:
+            recipe = scratch.BASELINES[strategy] if strategy else scratch.PLAIN
+            process = scratch.FromScratch(simulator, policy, settings, where, recipe, info)
+        history = run.drive(process, heading["settings"]["seconds"], on_batch)
+        best = process.best
+        before = evaluation.evaluate(simulator, policy, settings) if policy else None
+        after = evaluation.evaluate(simulator, best, settings)
+        summary = {
+            "before": before and before["parameters"]["violation"]["estimate"],
+            "after": after["parameters"]["violation"]["estimate"],
+            "distance": policy and evaluation.distances(simulator, policy, best, settings),
+            "steps": sum(row["steps"] for row in history.rows),
+            "stop_reason": history.stop_reason,
+        }
+        measured = {"summary": summary, "before": before, "after": after, "batches": history.rows}
+        result = TaskRun(
+            heading | {"confidence": settings.confidence, "seconds": history.seconds} | measured,
+            best,
+        )
+        if run.folder:
+            result.write(run.folder, figures)
+    return result
