@@ -29,6 +29,7 @@ learning = group(
     option("--buffer", type=int, help="The most steps that the replay buffer keeps."),
     option("--learning-rate", type=float, help="The network's step size."),
     option("--steps", type=int, help="Tasks: environment steps of PPO."),
+    option("--runs", type=int, help="Tasks: fresh episodes that measure the result."),
 )
 running = group(shared.seed, shared.device, shared.output(required=True))
 

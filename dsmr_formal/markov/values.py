@@ -35,7 +35,8 @@ def outcomes(chain: Chain, horizon: int | None) -> dict[str, Floats]:
 
         def reach(ends: Floats) -> Floats:
             possible = chain.reaching(np.flatnonzero(ends))  # However rare, it is not 0.
-            return np.maximum(ends + transient.totals(chain.transitions @ ends), 1e-300 * possible)
+            later = transient.totals(chain.transitions @ ends)
+            return np.asarray(np.maximum(ends + later, 1e-300 * possible))
 
         table[:, :3] = np.transpose([reach(ends) for ends in table.T[:3]])
         table[:, 4] = transient.totals(table[:, 0])

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -78,8 +79,12 @@ def as_network(policy: Policy) -> Network:
                 probe = sizes * np.random.default_rng(0).normal(size=(512, network.sizes[0]))
                 ours, theirs = network.outputs(probe), policy.outputs(probe)
                 room = 1e-4 * np.abs(ours).max(axis=1, keepdims=True)
-                if ours.shape == theirs.shape and (np.abs(ours - theirs) <= room).all():
-                    return network
+                logs = ours - np.logaddexp.reduce(ours, axis=1, keepdims=True)
+                # A softmax at the end changes no choice.
+                for outputs in (ours, logs, np.exp(logs)):
+                    if ours.shape == theirs.shape and (np.abs(outputs - theirs) <= room).all():
+                        choosing = replace(network.info, action_mode="argmax")
+                        return network if outputs is ours else replace(network, info=choosing)
     raise InputError(
         f"The policy {policy.info.source} is not a plain layered network, so its weights cannot "
         "be changed. Pass linear layers with one activation function, or their state dict."

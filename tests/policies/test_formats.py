@@ -79,6 +79,12 @@ def test_each_activation_matches_torch_and_survives_our_file(tmp_path, kind):
     same_outputs(dsmr.load_policy(tmp_path / "p.safetensors"), module(kind))
 
 
+def test_a_module_is_taken_apart_only_if_the_layers_decide_alike():
+    same_outputs(as_network(dsmr.load_policy(module().append(nn.Softmax(dim=1)))), module())
+    with pytest.raises(dsmr.InputError, match="not a plain layered network"):
+        as_network(dsmr.load_policy(module().append(nn.ReLU())))
+
+
 def test_nothing_is_guessed(tmp_path):
     path = tmp_path / "agent.pth"
     torch.save({"online": module().state_dict(), "target": module(seed=1).state_dict()}, path)
