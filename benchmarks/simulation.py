@@ -46,8 +46,12 @@ def pydsmc_rate(policy, noise):
     from racetrackgym.environment import RacetrackEnv
 
     def make():
-        options = f"--noisy --noise_probability {noise} --random_start"
-        return gymnasium.wrappers.TimeLimit(RacetrackEnv("ring", options), 100)
+        options = f"-n -np {noise} -rs"
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.wrappers.TimeLimit(RacetrackEnv("ring", options), 100),
+            lambda seen: np.concatenate(list(seen.values()), dtype=np.float32),
+            gymnasium.spaces.Box(-np.inf, np.inf, (15,)),
+        )
 
     def rate(vector, lanes):
         envs = vector([make] * lanes)
@@ -70,7 +74,11 @@ def pydsmc_rate(policy, noise):
         return goal.num_episodes / seconds
 
     vectors = gymnasium.vector
-    return max(rate(vectors.SyncVectorEnv, 16), rate(vectors.AsyncVectorEnv, THREADS))
+    return max(
+        rate(vectors.SyncVectorEnv, 16),
+        rate(vectors.SyncVectorEnv, 64),
+        rate(vectors.AsyncVectorEnv, THREADS),
+    )
 
 
 def compare(noise):

@@ -1,5 +1,7 @@
 """The command line: it parses, calls one function, and prints."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any, NoReturn
@@ -19,6 +21,9 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # The libraries' million objects never die, and collecting them costs a second in all.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         for stream in (sys.stdout, sys.stderr):
             if reconfigure := getattr(stream, "reconfigure", None):
                 reconfigure(errors="backslashreplace")

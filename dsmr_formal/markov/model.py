@@ -19,7 +19,7 @@ from dsmr_formal.errors import InputError, require_count
 GOAL, CRASH, ENDS = 0, 1, 2
 LONGEST_HORIZON = 100_000
 MOST_STATES = 50_000_000
-DEEP_SEARCH = 500
+DEEP_SEARCH = 50
 
 Decide = Callable[[Array, Bools | None], tuple[Ints, Bools]]
 """(n, variables) states and (n, actions) enabled, or None for all, to the (n,) actions taken and
@@ -169,7 +169,7 @@ class Mdp:
             depth += 1
             if depth == DEEP_SEARCH and not asked.all():
                 # Thin layers waste the batches. A policy may fail where it never goes, though.
-                with suppress(InputError):
+                with suppress(Exception):
                     ask(np.flatnonzero(~asked))
         transitions = self.transitions[choices]
         kept = np.flatnonzero(reachable(transitions, np.append(self.starts, [GOAL, CRASH])))

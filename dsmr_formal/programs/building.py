@@ -66,9 +66,13 @@ def build_in_storm(source: Source, max_states: int) -> Any:
 
 def take_over(model: Any, source: Source, marks: dict[str, Any]) -> Built:
     with storm_reading(f"The property does not fit {source.file}"):
+        states, booleans = _valuations(model, source.variables)
+        # Bit vectors are slow to read one by one, so they leave Storm as labels.
+        truths = {str(column): truth for column, truth in booleans.items()}
         for name, formula in marks.items():
+            truths[name] = stormpy.model_checking(model, formula).get_truth_values_vector()
+        for name, truth in truths.items():
             model.labeling.add_label(MARK + name)
-            truth = stormpy.model_checking(model, formula).get_truth_values_vector()
             model.labeling.set_states(MARK + name, truth)
         files = _arrays_of(model)
     size = model.nr_states
@@ -80,6 +84,14 @@ def take_over(model: Any, source: Source, marks: dict[str, Any]) -> Built:
         packed = np.frombuffer(files[f"{name}.bin"], np.uint8)
         return np.unpackbits(packed, count=size, bitorder="little").astype(bool)
 
+    annotations = json.loads(files["index.json"]).get("annotations", {})
+    labels = {
+        entry.get("alias", key): bits(f"annotations/aps/{key}/states/values")
+        for key, entry in annotations.get("aps", {}).items()
+    }
+    for column in booleans:
+        states[:, column] = labels[f"{MARK}{column}"]
+
     first_choice = numbers("state-to-choices", "<i8", np.arange(size + 1))
     choices = int(first_choice[-1])
     targets = np.frombuffer(files["branch-to-target.bin"], "<i8").astype(np.int32)
@@ -87,7 +99,6 @@ def take_over(model: Any, source: Source, marks: dict[str, Any]) -> Built:
     first_entry = numbers("choice-to-branches", "<i8", np.arange(choices + 1)).astype(np.int32)
     transitions = csr_array((chances.copy(), targets, first_entry), shape=(choices, size))
     transitions.eliminate_zeros()
-    states = _valuations(model, source.variables)
     sums = transitions.sum(axis=1)
     if (wrong := ~(np.abs(sums - 1) <= SUM_TOLERANCE)).any() or transitions.data.min() < 0:
         choice = wrong.argmax() if wrong.any() else transitions.min(axis=1).toarray().argmin()
@@ -99,11 +110,6 @@ def take_over(model: Any, source: Source, marks: dict[str, Any]) -> Built:
         )
     transitions.data /= np.repeat(sums, np.diff(transitions.indptr))
 
-    annotations = json.loads(files["index.json"]).get("annotations", {})
-    labels = {
-        entry.get("alias", key): bits(f"annotations/aps/{key}/states/values")
-        for key, entry in annotations.get("aps", {}).items()
-    }
     rewards = {}
     for key, entry in annotations.get("rewards", {}).items():
         folder = f"annotations/rewards/{key}"
@@ -137,15 +143,16 @@ def _arrays_of(model: Any) -> dict[str, bytes]:
             return {name: file.read() for name, file in opened if file}
 
 
-def _valuations(model: Any, names: list[str]) -> Array:
+def _valuations(model: Any, names: list[str]) -> tuple[Array, dict[int, Any]]:
+    """The states with their integers filled in, and Storm's bit vector for each other column."""
     valuations = model.state_valuations
     variables = {variable.name: variable for variable in valuations.get_all_variables()}
-    states = np.zeros((model.nr_states, len(names)), np.int64)
+    states, booleans = np.zeros((model.nr_states, len(names)), np.int64), {}
     for column, name in enumerate(names):
         if name not in variables:
             raise InputError(f"The variable {name} is not a plain integer or Boolean.")
         if variables[name].has_boolean_type():
-            states[list(valuations.get_boolean_values(variables[name])), column] = 1
+            booleans[column] = valuations.get_boolean_values(variables[name])
         else:
-            states[:, column] = valuations.get_int64_values(variables[name])
-    return states.astype(np.int32) if np.abs(states).max(initial=0) < 2**31 else states
+            states[:, column] = np.fromiter(valuations.get_int64_values(variables[name]), np.int64)
+    return states.astype(np.int32) if np.abs(states).max(initial=0) < 2**31 else states, booleans

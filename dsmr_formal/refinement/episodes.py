@@ -126,8 +126,10 @@ def _drive(
             step.state, step.action, step.next = state, action, targets[entry]
             step.reward, step.start = rewards[entry], origins[episode, 0]
             if scouting:
-                nearness = scores[targets[entry]].max() - 1
-                scores[state, action] += 0.5 * (nearness - scores[state, action])
+                nearest = -np.inf
+                for candidate in range(actions):
+                    nearest = max(nearest, scores[targets[entry], candidate])
+                scores[state, action] += 0.5 * (nearest - 1 - scores[state, action])
             state = targets[entry]
             count += 1
     return count

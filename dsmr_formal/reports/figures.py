@@ -63,7 +63,7 @@ def draw_track(axes: Axes, grid: Sequence[str]) -> None:
     kinds = (tiles == "x") + 2 * (tiles == "g")
     axes.imshow(kinds, cmap=colours, vmin=0, vmax=2, interpolation="none")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.tick_params(labelsize=7, length=2)
     axes.spines[:].set_visible(False)
 
@@ -72,24 +72,39 @@ def _heat_maps(block: HeatMaps) -> Figure:
     count, aspect = len(block.panels), len(block.grid) / len(block.grid[0])
     columns = 2 if count == 4 or (count > 4 and aspect < 0.6) else min(count, 3)
     rows = math.ceil(count / columns)
+    # Placed by hand, in inches, because a layout engine takes as long as the drawing.
     width = min(4.6, 8.4 / columns, 4.2 / aspect)
-    size = (max(4.6, columns * (width + 0.2) + 1.1), max(2.2, rows * (width * aspect + 0.4) + 0.5))
-    figure = SelfDrawingFigure(size, layout="compressed")
-    figure.suptitle(block.title)
+    across, down = width + 0.35, width * aspect + (0.5 if count > 1 else 0.3)
+    size = (max(4.6, columns * across + 1.3), max(2.0, rows * down + 0.4))
+    left, top = (size[0] - columns * across - 1.3) / 2, (size[1] + rows * down - 0.4) / 2
+    figure = SelfDrawingFigure(size, layout="none")
+    figure.suptitle(block.title, y=1 - 0.1 / size[1])
+
+    def place(x: float, y: float, wide: float, high: float) -> Axes:
+        return figure.add_axes((x / size[0], y / size[1], wide / size[0], high / size[1]))
+
     scale = palette.ColourScale.of(block)
     ramp = LinearSegmentedColormap.from_list("ramp", scale.ramp)
     norm = PowerNorm(scale.power, scale.low, scale.high)
-    for index, panel in enumerate(block.panels, start=1):
-        axes = figure.add_subplot(rows, columns, index)
+    for index, panel in enumerate(block.panels):
+        row, column = divmod(index, columns)
+        corner = left + column * across + 0.35, top - (row + 1) * down + 0.3
+        axes = place(*corner, width, width * aspect)
         draw_track(axes, block.grid)
         values = np.ma.masked_invalid(palette.layer(block, panel))
         image = axes.imshow(values, cmap=ramp, norm=norm, interpolation="none")
-        if count > 1:
-            axes.set_title(panel)
+        room = int(14 * across)
+        name = panel if len(panel) <= room else "…" + panel[1 - room :]
+        axes.set_title(name if count > 1 else "", y=1, pad=3)
     below, above = scale.open_ends
-    extend = ("neither", "min", "max", "both")[below + 2 * above]
-    bar = figure.colorbar(image, ax=figure.axes, label=block.label, aspect=20 * rows, extend=extend)
+    bar = figure.colorbar(
+        image,
+        cax=place(left + columns * across + 0.2, 0.3, 0.16, size[1] - 0.8),
+        label=block.label,
+        extend=("neither", "min", "max", "both")[below + 2 * above],
+    )
     bar.ax.yaxis.set_major_formatter(lambda value, _: scale.text(value))
+    bar.ax.tick_params(labelsize=8)
     if scale.power != 1:
         bar.set_ticks([float(f"{scale.high * part**2:.1g}") for part in (0, 0.2, 0.4, 0.6, 0.8)])
     bar.outline.set_visible(False)
