@@ -77,7 +77,8 @@ def _heat_maps(block: HeatMaps) -> Figure:
     across, down = width + 0.35, width * aspect + (0.5 if count > 1 else 0.3)
     size = (max(4.6, columns * across + 1.3), max(2.0, rows * down + 0.4))
     left, top = (size[0] - columns * across - 1.3) / 2, (size[1] + rows * down - 0.4) / 2
-    figure = SelfDrawingFigure(size, layout="none")
+    figure = SelfDrawingFigure(size)
+    figure.set_layout_engine("none")
     figure.suptitle(block.title, y=1 - 0.1 / size[1])
 
     def place(x: float, y: float, wide: float, high: float) -> Axes:
