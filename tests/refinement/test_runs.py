@@ -19,7 +19,7 @@ JOBS = {
     "thesis": lambda **more: dsmr.train(
         "hairpin", preset="thesis", episodes=100, batches=4, **more
     ),
-    "repair": lambda **more: dsmr.repair("fork", HAIRPIN, transfer=True, batches=3, **more),
+    "repair": lambda **more: dsmr.repair("barto-big", HAIRPIN, transfer=True, batches=3, **more),
 }
 
 
