@@ -36,7 +36,7 @@ def heading_of(
     name: str, task: Task, policy: Policy | None, named: Mapping[str, object], options: Record
 ) -> Record:
     """What every record begins with: its command, its settings and its task."""
-    source = {"policy": policy.info.source, **policy.info.options} if policy else {}
+    source = policy_options(policy) if policy else {}
     notes = list(task.notes)
     trained_on = policy.info.trained_on.get("environment") if policy else None
     if trained_on not in (None, task.environment.id):
