@@ -9,7 +9,7 @@ import numpy as np
 
 from dsmr_formal.api.analysis import explanation_of
 from dsmr_formal.api.commands import described
-from dsmr_formal.api.storing import figures_in
+from dsmr_formal.api.storing import stored_run
 from dsmr_formal.api.subjects import (
     Finite,
     world_options,
@@ -24,7 +24,7 @@ from dsmr_formal.policies.policy import Policy, PolicyInfo
 from dsmr_formal.refinement.arena import Arena
 from dsmr_formal.refinement.conditioning import first_network, require_trainable
 from dsmr_formal.refinement.dsmr import Refinement
-from dsmr_formal.refinement.runs import OnBatch, Process, fingerprint, open_run
+from dsmr_formal.refinement.runs import OnBatch, Process, fingerprint
 from dsmr_formal.refinement.torch_network import one_thread
 from dsmr_formal.reports import records
 from dsmr_formal.reports.result import Record, require_figure_formats
@@ -73,10 +73,7 @@ class RunOptions:
             process = start(arena, network, info)
         identity = {"job": job, **world.identity(), "horizon": world.objective.horizon, **options}
         identity |= {"starts": world_options(world).get("starts"), "input": fingerprint(network)}
-        stale = figures_in(Path(self.out).expanduser()) if self.out and self.overwrite else ()
-        with open_run(self.out, identity, self.overwrite) as run:
-            for name in stale:
-                Path(run.folder or "", name).unlink(missing_ok=True)
+        with stored_run(self.out, identity, self.overwrite) as run:
             history = run.drive(process, self.seconds, self.on_batch)
             best = load_policy(source) if run.folder else process.best
             confidence = 0.99 if options.get("preset") == "thesis" else 0.95

@@ -9,7 +9,7 @@ import numpy as np
 from dsmr_formal.api.commands import command_line, policy_options
 from dsmr_formal.control.task import Start, Task
 from dsmr_formal.errors import InputError
-from dsmr_formal.files import shipped
+from dsmr_formal.files import PathLike, shipped
 from dsmr_formal.policies.loading import load_policy
 from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import Policy
@@ -33,7 +33,12 @@ def chosen_policy(task: Task, given: object) -> tuple[Policy, dict[str, object]]
 
 
 def heading_of(
-    name: str, task: Task, policy: Policy | None, named: Mapping[str, object], options: Record
+    name: str,
+    task: Task,
+    policy: Policy | None,
+    named: Mapping[str, object],
+    options: Record,
+    out: PathLike | None = None,
 ) -> Record:
     """What every record begins with: its command, its settings and its task."""
     source = policy_options(policy) if policy else {}
@@ -42,7 +47,7 @@ def heading_of(
     if trained_on not in (None, task.environment.id):
         notes.append(f"The policy was trained on {trained_on}, not {task.environment.id}.")
     return {
-        "command": command_line(name, **task.options, **named, **options),
+        "command": command_line(name, **task.options, **named, **options, out=out),
         "settings": {**task.options, **source, **options},
         "task": task.describe(),
         "notes": notes,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
+from dsmr_formal.api.storing import stored_run
 from dsmr_formal.api.task_records import chosen_policy, heading_of
 from dsmr_formal.control.task import Task
 from dsmr_formal.errors import require_choice, require_count
@@ -46,7 +47,7 @@ def train_task(
     require_count("--steps", steps, TRAINING_BATCHES)
     settings = Settings(seed, TRAINING_BATCHES, steps // TRAINING_BATCHES, runs)
     options = {"steps": steps, "seconds": seconds, "runs": runs, "seed": seed}
-    heading = heading_of("train", task, None, {}, options)
+    heading = heading_of("train", task, None, {}, options, out)
     return _run(
         task,
         None,
@@ -96,7 +97,7 @@ def refine_task(
     settings = Settings(seed, batches, steps, runs, simulations, margin, confidence)
     policy, named = chosen_policy(task, policy)
     options = {"strategy": strategy, **asdict(settings), "seconds": seconds}
-    heading = heading_of("refine", task, policy, named, options)
+    heading = heading_of("refine", task, policy, named, options, out)
     return _run(
         task,
         policy,
@@ -129,7 +130,7 @@ def _run(
 ) -> TaskRun:
     from dsmr_formal.control.simulator import open_simulator
     from dsmr_formal.refinement.counterexample import evaluation, guided, scratch
-    from dsmr_formal.refinement.runs import Process, fingerprint, open_run
+    from dsmr_formal.refinement.runs import Process, fingerprint
     from dsmr_formal.refinement.torch_network import one_thread, open_device
 
     require_figure_formats(figures)
@@ -147,7 +148,7 @@ def _run(
     if isinstance(policy, Network):
         identity["policy_fingerprint"] = fingerprint(policy)
     with (
-        open_run(out, identity, overwrite) as run,
+        stored_run(out, identity, overwrite) as run,
         open_simulator(task, workers, scheduler) as simulator,
         one_thread(),
     ):

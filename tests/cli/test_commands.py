@@ -53,6 +53,14 @@ def test_a_results_command_reproduces_it(run, line):
     assert run(f"{again} --json --overwrite --figures none").json["starts"] == first["starts"]
 
 
+def test_a_task_runs_command_repeats_it_and_leaves_no_old_figure(run):
+    first = run("train --task cartpole --steps 500 --runs 5 --workers 1 --out a --json").json
+    assert list(Path("a").glob("*.png"))
+    again = shlex.join(shlex.split(first["command"])[1:])
+    assert run(f"{again} --json --overwrite --figures none").json["summary"] == first["summary"]
+    assert not list(Path("a").glob("*.png"))
+
+
 def test_from_a_first_policy_to_a_page(run):
     advice = run("check --map uturn", status=2).stderr.partition("dsmr-formal ")[2]
     run(f"{advice} --batches 1 --episodes 500 --figures none")
