@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,12 +23,23 @@ from dsmr_formal.markov.exploration import (
     policy_chain,
     whole_mdp,
 )
-from dsmr_formal.markov.model import ENDS, MOST_STATES, Chain, Decide, Mdp, Objective, Optimum
+from dsmr_formal.markov.model import (
+    ENDS,
+    MOST_STATES,
+    Chain,
+    Decide,
+    Mdp,
+    Objective,
+    Optimum,
+    TooManyStatesError,
+)
 from dsmr_formal.markov.optimum import certified_optimum
 from dsmr_formal.markov.partial import bounded_optimum
 from dsmr_formal.policies.policy import Policy
 from dsmr_formal.policies.table import TablePolicy
 from dsmr_formal.statistics.requirement import Requirement
+
+WORTH_BUILDING = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -142,7 +154,15 @@ class World(ABC):
 
     @cached_property
     def mdp(self) -> Mdp:
-        return whole_mdp(self)
+        return whole_mdp(self, self.max_states)
+
+    @cached_property
+    def worth_building(self) -> bool:
+        """Whether learning is better off with `mdp`. The user's own limit goes first."""
+        with suppress(TooManyStatesError):
+            limit = WORTH_BUILDING if self.max_states == MOST_STATES else self.max_states
+            vars(self)["mdp"] = vars(self).get("mdp") or whole_mdp(self, limit)
+        return "mdp" in vars(self)
 
     @cached_property
     def optimum(self) -> Optimum:
@@ -165,7 +185,7 @@ class World(ABC):
         if starts.dtype.kind not in "iu" or starts.shape[1:] != (len(self.variable_names),):
             raise InputError(f"The start_states of {self.name} must be rows of whole numbers.")
         world = copy(self)
-        for cached in "mdp", "optimum":
+        for cached in "mdp", "optimum", "worth_building":
             vars(world).pop(cached, None)
         vars(world)["start_states"] = starts
         return world
@@ -278,7 +298,9 @@ class World(ABC):
         """More for each start. `whole`: the whole MDP may be explored for it."""
         return {}
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any]) -> "World":
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> "World":
         """As a run sees it. `begun` are the settings of the unfinished run that it resumes."""
         return self
 

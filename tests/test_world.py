@@ -84,7 +84,7 @@ def test_every_finite_kind_is_here():
 
 
 def test_its_own_mdp_and_chain_are_those_that_expand_gives(world):
-    derived = exploration.whole_mdp(world)
+    derived = exploration.whole_mdp(world, world.max_states)
     assert by_state(derived, derived.owners) == by_state(world.mdp, world.mdp.owners)
     assert derived.transitions.sum(axis=1) == pytest.approx(1)
     decide = decider(world, habit(world))

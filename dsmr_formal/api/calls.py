@@ -69,8 +69,10 @@ class Call(Generic[Options]):
             loaded = load_policy(policy, **reading)
             source = named_by(loaded)
         kind, source = _kind_of(source, given, declaration)
-        options = filled(declaration, given, kind)
-        _refuse_misplaced(declaration, given, kind, isinstance(source, World | Task))
+        # An archive restarts in any state, which only a task's table can.
+        taken_as = "table" if kind == "task" and given.get("strategy") == "archive" else kind
+        options = filled(declaration, given, taken_as)
+        _refuse_misplaced(declaration, given, kind, taken_as, isinstance(source, World | Task))
         require_count("seed", options.get("seed", 0))
         require_room(options)
         if policy is not None and not is_shipped(policy):
@@ -78,6 +80,8 @@ class Call(Generic[Options]):
         subject = source
         if not isinstance(subject, World | Task):
             subject = KINDS[kind].code.load(source, options, [loaded] if loaded else rivals)
+        if isinstance(subject, Task) and taken_as != kind:
+            subject = subject.as_world(loaded and subject.adopt(loaded, options["transfer"]))
         if options.get("seconds") is not None:
             require_between("seconds", options["seconds"], 0)
         others: list[World] = []
@@ -195,13 +199,15 @@ def _kind_of(source: object, given: Mapping[str, Any], declaration: type) -> tup
     return kind, source
 
 
-def _refuse_misplaced(declaration: type, given: Mapping[str, Any], kind: str, loaded: bool) -> None:
+def _refuse_misplaced(
+    declaration: type, given: Mapping[str, Any], kind: str, taken_as: str, loaded: bool
+) -> None:
     for name, (_, option) in declared(declaration).items():
         value = given.get(name)
         if value is None or (option.default is not None and value == option.default):
             continue
-        if not option.applies_to(kind):
-            raise InputError(f"`{option.flag or name}` is no option for a {kind}.")
+        if not option.applies_to(what := kind if option.loads else taken_as):
+            raise InputError(f"`{option.flag or name}` is no option for a {what}.")
         if option.loads and loaded:
             raise InputError(f"This {kind} is loaded already. Pass `{name}` when loading it.")
 

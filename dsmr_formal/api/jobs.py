@@ -164,9 +164,11 @@ def _outcome(run: Result) -> Outcome:
     return row | {
         "measure": "goal" if run.is_probability else "reward",
         "variance": run.means.variance,
-        "region": region and region.main.exact,
+        "region": region and region.main.best_known,
         "optimal_value": run.optimal,
-        "optimal_variance": region and statistics.pvariance(x.optimal or 0 for x in run.starts),
+        "optimal_variance": region
+        and run.optimal
+        and statistics.pvariance(x.optimal or 0 for x in run.starts),
         "optimal_region": region and region.optimal,
     }
 

@@ -60,7 +60,11 @@ def repair(
 
     It never returns a worse policy. Without a `policy`, it makes a first one.
     """
-    return run(FiniteJob(Call.open("repair", RepairOptions, options, subject, policy).in_world()))
+    return run(
+        FiniteJob(
+            Call.open("repair", RepairOptions, options, subject, policy).in_world(whole=False)
+        )
+    )
 
 
 def _learn(call: Call[Any]) -> RunResult | TaskRun:
@@ -68,4 +72,4 @@ def _learn(call: Call[Any]) -> RunResult | TaskRun:
         from dsmr_formal.api.task_runs import TaskJob
 
         return run(TaskJob(call, call.subject))
-    return run(FiniteJob(call.in_world()))
+    return run(FiniteJob(call.in_world(whole=False)))

@@ -190,6 +190,7 @@ class CompareOptions(_World, _Acting, _Policies, _Reading, _Statistics, _Output,
 class _Running(_Seed, _Output, total=False):
     seconds: Annotated[float | None, Option("Stop after the batch that passes this time.")]
     device: Annotated[str, _unrecorded("Where torch trains, such as cuda.", "cpu")]
+    tensorboard: Annotated[bool, _unrecorded("Log the batches for TensorBoard, in `out`.", False)]
     on_batch: Progress
 
 
@@ -225,6 +226,9 @@ class TrainOptions(_World, _Task, _Learning, _Running, total=False):
     """Learn a first policy."""
 
     batches: Annotated[int | None, Option("Stop after this many batches.", on="world")]
+    strategy: Annotated[
+        str | None, Option("As in refine. Default: archive, but on a map default.", on="world")
+    ]
     steps: Annotated[int, Option("Environment steps of PPO.", 500_000, "task")]
 
 
@@ -233,9 +237,7 @@ class RefineOptions(_World, _Task, _TaskReading, _Learning, _Batches, _Running, 
 
     strategy: Annotated[
         str,
-        Option(
-            "How it is steered: gap, prioritized, ...", "default", task_default="counterexample"
-        ),
+        Option("How it is steered: gap, archive, ...", "default", task_default="counterexample"),
     ]
     steps: Annotated[int, Option("Environment steps of PPO in a batch.", 400_000, "task")]
     simulations: Annotated[int, Option("Episodes in each search.", 30, "task")]

@@ -10,6 +10,7 @@ from dsmr_formal.api.calls import Call
 from dsmr_formal.files import POLICY_FILE, RESULT_FILE
 from dsmr_formal.folders import CHECKPOINT_FILE, RUN_FILES
 from dsmr_formal.learning.runs import History, Process, Run
+from dsmr_formal.learning.tensorboard import logging_batches, require_tensorboard
 from dsmr_formal.learning.torch_network import open_device, training_mode
 from dsmr_formal.policies.policy import Policy, PolicyInfo
 from dsmr_formal.reports.result import Result, Row, figure_formats, output_folder
@@ -38,22 +39,26 @@ class Job(Protocol[Outcome]):
 def run(job: Job[Outcome]) -> Outcome:
     call, options = job.call, job.call.options
     out, figures, device = options["out"], figure_formats(options["figures"]), options["device"]
+    if options["tensorboard"]:
+        require_tensorboard(out)
     heading = call.heading(out, **job.settled, **{"device": device} if device != "cpu" else {})
     source = str(Path(out, POLICY_FILE)) if out else f"the result of {call.name}"
     info = PolicyInfo(source, "argmax", call.subject.identity(), heading["command"])
     identity = job.identity({k: x for k, x in heading["settings"].items() if k != "device"})
     where, inputs = open_device(device), call.loaded.info.files if call.loaded else ()
     with ExitStack() as stack:
-        stored = Run.without_folder(identity)
+        stored, on_batch = Run.without_folder(identity), options["on_batch"]
         if out is not None:
             folder = output_folder(out, options["overwrite"], inputs)
             stack.enter_context(folder.locked())
             drawn = [f"{name}.{ending}" for name in job.view.figure_names for ending in figures]
             names = [RESULT_FILE, *RUN_FILES, CHECKPOINT_FILE, job.view.table_file, *drawn]
             stored = Run.open(folder, identity, names)
+            if options["tensorboard"]:
+                on_batch = stack.enter_context(logging_batches(folder.path, on_batch))
         stack.enter_context(training_mode())
         process = job.begin(info, where, stack)
-        history = stored.drive(process, options["seconds"], options["on_batch"])
+        history = stored.drive(process, options["seconds"], on_batch)
         best = stored.saved_policy(source) if stored.folder else process.best
         heading |= {"seconds": history.seconds, "batches": history.rows}
         result = job.measure(best, history, heading).attach(policy=best, inputs=inputs)

@@ -27,6 +27,7 @@ FORMAT = 1
 ADDED_SETTINGS = ("action_mode", "normalization", "task_code", "transfer")
 """A stored run may lack these, and still resumes."""
 CONTENTS = {
+    "built": "another limit on the states",
     "grid_hash": "another map",
     "model_hash": "another text of the model",
     "task_fingerprint": "another task",

@@ -10,6 +10,7 @@ import torch
 
 from dsmr_formal.arrays import Array, Floats
 from dsmr_formal.errors import InputError
+from dsmr_formal.learning.scaling import folded, unfolded
 from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import PolicyInfo
 
@@ -31,9 +32,8 @@ class TorchNetwork(torch.nn.Module):
         scale = np.ones(network.sizes[0]) if scale is None else scale
         self.register_buffer("mean", _tensor(mean))
         self.register_buffer("scale", _tensor(scale))
-        first = network.weights[0].astype(np.float64)
-        weights = [first * scale, *network.weights[1:]]
-        biases = [network.biases[0] + first @ mean, *network.biases[1:]]
+        weight, bias = unfolded(network.weights[0], network.biases[0], mean, scale)
+        weights, biases = [weight, *network.weights[1:]], [bias, *network.biases[1:]]
         self.weights = torch.nn.ParameterList(_tensor(weight) for weight in weights)
         self.biases = torch.nn.ParameterList(_tensor(bias) for bias in biases)
 
@@ -53,7 +53,7 @@ class TorchNetwork(torch.nn.Module):
         """A copy over the raw inputs: the scaling is folded into the first layer."""
         weights = [_array(weight) for weight in self.weights]
         biases = [_array(bias) for bias in self.biases]
-        weights[0], biases[0] = _fold(weights[0], biases[0], _array(self.mean), _array(self.scale))
+        weights[0], biases[0] = folded(weights[0], biases[0], _array(self.mean), _array(self.scale))
         return replace(self.original, weights=tuple(weights), biases=tuple(biases), info=info)
 
 
@@ -67,7 +67,7 @@ def random_network(
         reach = inputs**-0.5
         weights.append(rng.uniform(-reach, reach, (outputs, inputs)).astype(np.float32))
         biases.append(rng.uniform(-reach, reach, outputs).astype(np.float32))
-    weights[0], biases[0] = _fold(weights[0], biases[0], mean, scale)
+    weights[0], biases[0] = folded(weights[0], biases[0], mean, scale)
     return Network(tuple(weights), tuple(biases), "relu", info)
 
 
@@ -96,11 +96,6 @@ def training_mode() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
-
-
-def _fold(weight: Floats, bias: Floats, mean: Array, scale: Array) -> tuple[Floats, Floats]:
-    folded = weight.astype(np.float64) / scale
-    return folded.astype(np.float32), (bias - folded @ mean).astype(np.float32)
 
 
 def _tensor(array: Array) -> torch.Tensor:

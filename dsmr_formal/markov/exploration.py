@@ -56,10 +56,10 @@ class Expandable(Protocol):
     def ends(self, states: Array) -> Ints: ...
 
 
-def whole_mdp(world: Expandable) -> Mdp:
+def whole_mdp(world: Expandable, limit: int) -> Mdp:
     """All that any actions reach."""
     follow, count = partial(_everything, world), len(world.action_names)
-    explored = _explore(world, follow, world.max_states, world.start_states)
+    explored = _explore(world, follow, limit, world.start_states)
     states, starts, owners, actions, transitions, rewards = explored
     first_choice = owners.searchsorted(np.arange(len(states) + 1))
     return Mdp(states, first_choice, actions, count, transitions, starts, rewards)

@@ -39,6 +39,10 @@ class Part:
     def explored(self) -> Bools:
         return self.count[: self.size] > 0
 
+    def states(self) -> Array:
+        """The explored ones in which runs go on."""
+        return self._known.states(np.flatnonzero(self.explored)[ENDS:])
+
     def initial(self) -> Floats:
         return np.bincount(self.starts, minlength=self.size) / len(self.starts)
 

@@ -50,7 +50,7 @@ def bounded_optimum(
 
     No state's reward is above the `ceiling`.
     """
-    if objective.kind == "reward" and (objective.horizon is not None or objective.endless):
+    if not _has_bounds(objective):
         raise NoBoundsError
     deadline, progress = time.monotonic() + seconds, Progress()
     parts = Part(world, choices), Part(world, choices)
@@ -77,6 +77,26 @@ def bounded_optimum(
     states = sum(int(part.explored.sum()) - ENDS for part in parts)
     engine = f"{found.engine}, on {states:,} explored states"
     return replace(found, engine=engine, from_a_part=True), states
+
+
+def settling_states(
+    world: Expandable, choices: Callable[[Array], Choices], objective: Objective, most: int
+) -> Array | None:
+    """Those of a part in which the bounds meet, if it has met no more than the `most`."""
+    part = Part(world, choices)
+    rounds = _hoping(part, objective, np.inf)
+    while _has_bounds(objective) and part.size <= most:
+        with suppress(BeyondPrecisionError):
+            if next(rounds).tight:
+                return part.states()
+            if not part.explored.all():
+                continue
+        break
+    return None
+
+
+def _has_bounds(objective: Objective) -> bool:
+    return objective.kind == "probability" or (objective.horizon is None and not objective.endless)
 
 
 def _hoping(part: Part, objective: Objective, ceiling: float) -> Iterator[Optimum]:

@@ -117,5 +117,7 @@ class Remembering(Wrapper):
                 return super().best()
         return super().best(MORE_SECONDS if seconds is None else seconds)
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any]) -> World:
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> World:
         return self

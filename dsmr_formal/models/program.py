@@ -77,7 +77,9 @@ class Program(Model):
         counts = {"states": self.mdp.size - ENDS, "deadlocks": len(self.deadlocks)}
         return structs.replace(super().describe(), **counts, first_deadlock=stuck)
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any]) -> "Program":
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> "Program":
         """An unfinished run of format 1 may lack the inputs that never change, and ends so."""
         kept = [i for i, name in enumerate(self.variable_names) if name not in self.unassigned]
         names = tuple(self.variable_names[i] for i in kept)

@@ -17,7 +17,7 @@ from dsmr_formal.models.model import Model
 from dsmr_formal.models.stepper import Stepper
 from dsmr_formal.models.survey import Survey, action_names, survey
 from dsmr_formal.policies.policy import Policy
-from dsmr_formal.world import World
+from dsmr_formal.world import WORTH_BUILDING, World
 
 FIRST_SECONDS, MORE_SECONDS = 2, 30
 
@@ -96,6 +96,15 @@ class Stepped(Model):
     @cached_property
     def _survey(self) -> Survey:
         return survey(self.stepper, self.max_states, patient=self.stepper.query.needs_memory)
+
+    @cached_property
+    def worth_building(self) -> bool:
+        if self.all_actions:
+            return True
+        if self.loading.get("max_states") is not None:
+            return self._survey.fits is not False
+        patient = self.stepper.query.needs_memory
+        return survey(self.stepper, WORTH_BUILDING, patient).fits is not False
 
     def _require_room(self) -> None:
         if not self.all_actions and self._survey.fits is False:

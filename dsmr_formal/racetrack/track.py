@@ -58,6 +58,19 @@ class Track:
         regions = {"start_line": line, "region": interest if interest.any() else line}
         return {name: cells for name, cells in regions.items() if cells.any()}
 
+    def longest_way(self) -> int:
+        """The steps to a goal at speed 1, from the furthest cell that has a way there."""
+        from scipy.sparse import csgraph, diags_array
+
+        free = np.pad(~self.tiles(WALL), 1)
+        size, width, keep = free.size, free.shape[1], diags_array(free.ravel().astype(float))
+        beside = diags_array(
+            [1.0] * 4, offsets=[1, width - 1, width, width + 1], shape=(size, size)
+        )
+        goals = np.flatnonzero(np.pad(self.tiles(FINISH), 1))
+        steps = csgraph.dijkstra(keep @ beside @ keep, False, goals, min_only=True)
+        return int(steps[np.isfinite(steps)].max())
+
     @property
     def first_start(self) -> int:
         """The place in `cells` of the start line's first cell, or else of the first cell."""

@@ -1,6 +1,7 @@
 """A map with its noise, as a finite world."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +46,7 @@ from dsmr_formal.racetrack.prism import prism_model, prism_properties
 from dsmr_formal.racetrack.rewards import EPISODE_LENGTH, mean_returns
 from dsmr_formal.racetrack.track import FINISH, WALL, Track
 from dsmr_formal.statistics.requirement import Requirement
-from dsmr_formal.world import World
+from dsmr_formal.world import WORTH_BUILDING, World
 
 STORM_STATES = 60_000
 """Beyond this, handing the model to Storm takes longer than solving it here."""
@@ -155,11 +156,15 @@ class Racetrack(World):
         shortest = self.compact.shortest_paths() if whole else unknown
         return {"mean_return": mean_returns(chain) if chain else unknown, "shortest_path": shortest}
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any]) -> World:
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> World:
         """Runs are judged within 100 steps, or more where the map's paths are that long."""
         if self.objective.horizon is not None:
             return self
-        if episode_length is None:
+        if episode_length is None and not built:
+            episode_length = max(EPISODE_LENGTH, self.track.longest_way())
+        elif episode_length is None:
             longest = int(np.nan_to_num(self.compact.shortest_paths()).max())
             episode_length = EPISODE_LENGTH if longest <= 0.6 * EPISODE_LENGTH else 3 * longest
         require_count("episode_length", episode_length, 1, LONGEST_HORIZON)
@@ -187,9 +192,21 @@ class Racetrack(World):
     @cached_property
     def compact(self) -> SlipperyMdp:
         """The whole MDP in a tenth of the memory."""
-        if len(self.track.cells) > SMALL_MAP and _fewest_states(self.track) > self.max_states:
-            raise TooManyStatesError(f"The map {self.track.name}", self.max_states)
-        states, successors, starts = self._explore()
+        return self._compact(self.max_states)
+
+    @cached_property
+    def worth_building(self) -> bool:
+        given = self.max_states != MOST_STATES
+        limit = self.max_states // GENERAL_SHARE if given else WORTH_BUILDING
+        with suppress(TooManyStatesError):
+            vars(self)["compact"] = vars(self).get("compact") or self._compact(limit)
+            return len(self.compact.states) <= limit
+        return False
+
+    def _compact(self, limit: int) -> SlipperyMdp:
+        if len(self.track.cells) > SMALL_MAP and _fewest_states(self.track) > limit:
+            raise TooManyStatesError(f"The map {self.track.name}", limit)
+        states, successors, starts = self._explore(limit)
         # By velocity and then in reading order, a sweep reads its nine successors in sequence.
         order = np.append(np.arange(ENDS), ENDS + np.argsort(_keys(states[ENDS:, [1, 0, 2, 3]])))
         rank = np.empty(len(order), np.int32)
@@ -232,15 +249,15 @@ class Racetrack(World):
         values = storms.values.clip(ours.low, ours.high)
         return Optimum(values, ours.low, ours.high, f"{storms.engine}, bounds by {ours.engine}")
 
-    def _explore(self) -> tuple[Array, Ints, Ints]:
+    def _explore(self, limit: int) -> tuple[Array, Ints, Ints]:
         """Without noise: the states, their (size, actions) successors, and the starts."""
         index, width = StateNumbers(self.start_states), len(ACTIONS)
         successors = [np.repeat(index.add(END_STATES)[:, None], width, axis=1)]
         starts = index.add(self.start_states)
         done = ENDS
         while done < len(index):
-            if len(index) - ENDS > self.max_states:
-                raise TooManyStatesError(f"The map {self.track.name}", self.max_states)
+            if len(index) - ENDS > limit:
+                raise TooManyStatesError(f"The map {self.track.name}", limit)
             states = index.states(slice(done, done + CHUNK))
             following = self._dynamics.move(
                 states, np.broadcast_to(np.arange(width), (len(states), width))

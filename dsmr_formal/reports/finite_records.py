@@ -57,6 +57,7 @@ class Values(Located, frozen=True, kw_only=True):
     undecided: int | UnsetType | None = UNSET
     before: Maybe = UNSET
     after: Maybe = UNSET
+    estimated: bool | None = None
     improved: bool | None = None
     worst_loss: Number = None
     changed: Number = None

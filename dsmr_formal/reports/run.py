@@ -49,7 +49,7 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
 
     @property
     def before(self) -> Number:
-        """The input's exact value, if there was an input."""
+        """The input's value, if there was an input. It is exact, unless `means.estimated`."""
         return self.means.before if isinstance(self.means.before, float) else None
 
     @property
@@ -57,26 +57,31 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
         return self.means.after or 0.0
 
     def finding(self) -> str:
-        after, lead = self.value_text(self.after), f"On {self.about.name}, {self.job}"
-        optimum = f"The optimum is {self.optimal_text(self.optimal)}."
-        if self.before is None:
-            return f"{lead} made a policy whose {self.measure} is {after}. {optimum}"
+        about, lead = "about " * bool(self.means.estimated), f"On {self.about.name}, {self.job}"
+        after = "about " * (self.value.exact is None) + self.value_text(self.after)
+        if self.value.best_known is None:
+            after = "not known, because runs are too long to estimate it"
+        optimum = f" The optimum is {self.optimal_text(self.optimal)}." * bool(self.optimum)
+        if self.input is None:
+            return f"{lead} made a policy whose {self.measure} is {after}.{optimum}"
         if not self.means.improved:
             return (
                 f"{lead} gained nothing: the policy is unchanged, and its {self.measure} stays at "
-                f"{after}. {optimum}"
+                f"{after}.{optimum}"
             )
-        before = self.value_text(self.before)
-        return f"{lead} took the {self.measure} from {before} to {after}. {optimum}"
+        before = about + self.value_text(self.before)
+        return f"{lead} took the {self.measure} from {before} to {after}.{optimum}"
 
     def sections(self, whole: bool) -> Sections:
         lines = [f"{len(self.batches)} batches in {self.seconds:.0f} s, until {self.stop_reason}."]
         if self.input:
-            lines.append(
-                f"Input: {self.input.source}. {percent(self.means.changed, 1)} of the visited "
-                f"decisions changed. The worst loss in any {self.about.start_word} is "
-                f"{self.gap_phrase(self.means.worst_loss)}."
-            )
+            facts = [f"Input: {self.input.source}."]
+            if self.means.changed is not None:
+                facts.append(f"{percent(self.means.changed, 1)} of the visited decisions changed.")
+            if (loss := self.means.worst_loss) is not None:
+                place = self.about.start_word
+                facts.append(f"The worst loss in any {place} is {self.gap_phrase(loss)}.")
+            lines.append(" ".join(facts))
         before = [
             start.before if isinstance(start.before, float) else None for start in self.starts
         ]

@@ -90,8 +90,10 @@ class Clocked(Wrapper):
 
     def for_training(self) -> World:
         objective = self.objective
-        prunes = self._horizon is not None and objective.kind == "probability"
-        return replace(self, pruned=True) if prunes and objective.maximize else self
+        prunes = (
+            self._horizon is not None and objective.kind == "probability" and objective.maximize
+        )
+        return replace(self, pruned=True) if prunes and self.worth_building else self
 
     def options(self) -> dict[str, Any]:
         return super().options() | {"clock": True}

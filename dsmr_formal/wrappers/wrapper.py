@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,6 +73,10 @@ class Wrapper(World):
     def reward_range(self) -> tuple[float, float]:
         return self.inner.reward_range()
 
+    @cached_property
+    def worth_building(self) -> bool:
+        return self.inner.worth_building
+
     def whole(self) -> World:
         return self.around(self.inner.whole())
 
@@ -84,8 +89,10 @@ class Wrapper(World):
     def within(self, horizon: int) -> World:
         return self.around(self.inner.within(horizon))
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any]) -> World:
-        return self.around(self.inner.for_learning(episode_length, begun))
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> World:
+        return self.around(self.inner.for_learning(episode_length, begun, built))
 
     def with_memory_shown(self) -> World:
         return self.around(self.inner.with_memory_shown())

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from dsmr_formal.arrays import Array, Bools, Ints
+from dsmr_formal.arrays import Array, Ints
 from dsmr_formal.compiled import kernel
 from dsmr_formal.learning.finite.conditioning import conditioned
 from dsmr_formal.learning.finite.episodes import BehaviorPolicy
 from dsmr_formal.learning.finite.replay import Buffer
 from dsmr_formal.learning.finite.settings import DsmrSettings
 from dsmr_formal.learning.finite.student import Student
+from dsmr_formal.learning.finite.training_world import TrainingWorld
 from dsmr_formal.markov.model import ENDS, GOAL
 from dsmr_formal.policies.network import Network
+from dsmr_formal.policies.policy import PolicyInfo
 
 CRITIC_EXPLORATION, ACTOR_EXPLORATION = 0.2, 0.03
 LONG_RUN_EPISODES = 12_000_000
@@ -36,16 +38,15 @@ RARE = 0.01
 class ActorCritic:
     def __init__(
         self,
+        training: TrainingWorld,
         network: Network,
-        features: Array,
-        enabled: Bools,
         settings: DsmrSettings,
-        fresh: bool,
         rng: np.random.Generator,
         device: torch.device,
     ) -> None:
-        self.module = conditioned(network, features, rng).to(device)
-        self._student = Student(self.module)
+        features, enabled = training.features, training.enabled
+        self._module = conditioned(network, features, rng).to(device)
+        self._student = Student(self._module)
         self._features, self._enabled, self._settings, self._rng = features, enabled, settings, rng
         self._q = np.where(enabled, 0, -np.inf).astype(np.float32)
         self._q[:ENDS] = 0
@@ -57,7 +58,7 @@ class ActorCritic:
     def behaviors(self, episodes: int) -> list[BehaviorPolicy]:
         """The critic finds better ways, and the actor shows where its own mistakes lead."""
         untied = self._q + 1e-30 * self._rng.random(self._q.shape, np.float32)
-        actor = BehaviorPolicy(self.module.scores(self._features), ACTOR_EXPLORATION)
+        actor = BehaviorPolicy(self._module.scores(self._features), ACTOR_EXPLORATION)
         scouts = [BehaviorPolicy(self._nearness, 0, scouting=True)] * self._scouting
         return [BehaviorPolicy(untied, CRITIC_EXPLORATION), actor, *scouts]
 
@@ -84,6 +85,9 @@ class ActorCritic:
         lesson = (self._features[states], enabled, self._replayed[states], regrets)
         self._student.fit(*lesson, ACTOR_STEPS, rate, self._rng)
         return replayed
+
+    def network(self, info: PolicyInfo) -> Network:
+        return self._module.network(info)
 
     def snapshot(self) -> dict[str, Any]:
         arrays = [self._q, self._updates, self._replayed, self._nearness]

@@ -1,4 +1,4 @@
-"""Samples episodes. This is all that a learner gets to know of the world's dynamics."""
+"""Samples episodes in a built world. A learner gets to know no more of its dynamics."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from dsmr_formal.arrays import Array, Floats, Ints
 from dsmr_formal.compiled import kernel
+from dsmr_formal.learning.finite.lanes import Scores
 from dsmr_formal.learning.finite.settings import LOOP_GUARDS
 from dsmr_formal.markov.model import ENDS, Mdp
 
@@ -27,11 +28,13 @@ NO_GUARD, CLOSE, REENTER, POSITION = range(len(LOOP_GUARDS))
 class BehaviorPolicy:
     """Takes the action with the best of the (states, actions) float32 `scores`, or explores.
 
+    In place of that table it may have a function of the features.
+
     A `scouting` behavior heads for the nearest action that it has not tried. Its scores are minus
     the steps to there, and it corrects them in place as it goes.
     """
 
-    scores: Floats
+    scores: Floats | Scores
     exploration: float
     scouting: bool = False
 
@@ -46,7 +49,7 @@ class EpisodeSampler:
     def __init__(
         self, mdp: Mdp, rewards: Floats, length: int, guard: str, places: Ints, intended: Ints
     ) -> None:
-        self._mdp, self._length, self._guard = mdp, length, LOOP_GUARDS.index(guard)
+        self._length, self._guard = length, LOOP_GUARDS.index(guard)
         matrix = mdp.transitions
         self._world: tuple[Any, ...] = (
             mdp.choice_table,
@@ -58,10 +61,12 @@ class EpisodeSampler:
             intended.astype(np.int32),
         )
 
-    def sample(self, behavior: BehaviorPolicy, starts: Ints, rng: np.random.Generator) -> Array:
-        """The STEPs of an episode from each of `starts`, which index the world's starts."""
+    def sample(
+        self, behavior: BehaviorPolicy, starts: Ints, states: Ints, rng: np.random.Generator
+    ) -> Array:
+        """The STEPs of an episode from each of `states`, whose numbers as starts are `starts`."""
         steps = np.empty(len(starts) * self._length, STEP)
-        origins = np.stack([starts, self._mdp.starts[starts]], axis=1).astype(np.int32)
+        origins = np.stack([starts, states], axis=1).astype(np.int32)
         steering: tuple[Any, ...] = (
             behavior.scores,
             float(behavior.exploration),

@@ -1,5 +1,6 @@
 """The replay buffer, with priorities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,29 +17,46 @@ TD_EXPONENT = 0.6
 
 @dataclass(frozen=True)
 class Priorities:
-    """A step's priority is `table[step.state]`, `table[step.start]`, its TD error's, or 1.
-
-    It is looked up when steps are drawn, so new priorities cost nothing for each stored step.
+    """A step's priority is that of its `place` or its episode's `start` in the `table`, which has
+    one for each start. Or it is its TD `error`'s, or 1.
     """
 
-    by: Literal["state", "start", "error"] | None = None
+    by: Literal["place", "start", "error"] | None = None
     table: Floats | None = None
+
+    def at(self, starts: Ints, places: Callable[[], Any]) -> Floats:
+        if self.table is None:
+            return np.ones(len(starts), np.float32)
+        return np.asarray(self.table[starts if self.by == "start" else places()], np.float32)
 
 
 class Buffer:
-    """Keeps the latest `capacity` steps, and takes memory only for those it has."""
+    """Keeps the latest `capacity` steps, and takes memory only for those it has.
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    `places` gives the start in the cell of each state.
+    """
+
+    def __init__(self, capacity: int, places: Callable[[Ints], Ints]) -> None:
+        self._capacity, self._places = capacity, places
         self._steps = np.empty(0, STEP)
         self._urgency = np.empty(0, np.float32)
         self._added = 0
         self._greatest = 1.0
-        self.priorities = Priorities()
+        self._priorities = Priorities()
 
     @property
     def steps(self) -> Array:
         return self._steps[: self._added]
+
+    def prioritize(self, priorities: Priorities) -> None:
+        self._priorities = priorities
+        if priorities.table is not None:
+            self._urgency[: len(self.steps)] = self._priority(self.steps)
+
+    def _priority(self, steps: Array) -> Floats | float:
+        if self._priorities.table is None:
+            return self._greatest
+        return self._priorities.at(steps["start"], lambda: self._places(steps["state"]))
 
     def add(self, steps: Array) -> None:
         steps = steps[-self._capacity :]
@@ -51,7 +69,7 @@ class Buffer:
             first = self._added % self._capacity
             fitting, steps = np.split(steps, [self._capacity - first])
             _words(self._steps)[first : first + len(fitting)] = _words(fitting)
-            self._urgency[first : first + len(fitting)] = self._greatest
+            self._urgency[first : first + len(fitting)] = self._priority(fitting)
             self._added += len(fitting)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
@@ -60,12 +78,11 @@ class Buffer:
         A step's expected share is that of its priority. TD errors depend on a step's outcome, so
         the weights undo their bias. The other priorities need none.
         """
-        by, table = self.priorities.by, self.priorities.table
-        size = len(self.steps)
+        by, size = self._priorities.by, len(self.steps)
         if by is None:
-            priority = np.ones(size, np.float32)
-        else:
-            priority = self._urgency[:size] if table is None else table.astype("f4")[self.steps[by]]
+            points = (np.arange(count) + rng.random(count)) * (size / count)
+            return points.astype(np.int64).clip(max=size - 1), np.ones(count, np.float32)
+        priority = self._urgency[:size]
         total = float(priority.sum(dtype=float))
         places = _stratified(priority, total / count, count, rng)
         if by != "error":
@@ -74,12 +91,12 @@ class Buffer:
 
     def report(self, places: Ints, errors: Floats) -> None:
         """Take note of the TD errors of the drawn steps."""
-        if self.priorities.by == "error":
+        if self._priorities.by == "error":
             self._urgency[places] = urgency = (np.abs(errors) + FLOOR) ** TD_EXPONENT
             self._greatest = max(self._greatest, float(urgency.max()))
 
     def snapshot(self) -> dict[str, Any]:
-        urgency = self._urgency[: self._added if self.priorities.by == "error" else 0]
+        urgency = self._urgency[: self._added if self._priorities.by == "error" else 0]
         steps = _words(self.steps)
         return {
             "steps": steps,

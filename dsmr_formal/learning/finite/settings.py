@@ -52,7 +52,9 @@ class DsmrSettings:
         return Rewards(self.goal_reward, self.crash_reward, self.standstill_reward)
 
     @classmethod
-    def of(cls, world: World, refining: bool, given: Mapping[str, Any]) -> "DsmrSettings":
+    def of(
+        cls, world: World, built: bool, refining: bool, given: Mapping[str, Any]
+    ) -> "DsmrSettings":
         """The preset's, fitted to the world, but for those that are `given`."""
         require_choice("preset", preset := given["preset"], PRESETS)
         changes = {f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None}
@@ -60,8 +62,12 @@ class DsmrSettings:
         fitted: dict[str, Any] = {"episode_length": length}
         if refining:
             fitted["batches"] = REFINEMENT_BATCHES[preset]
+        if on_policy := preset == "default" and not built:
+            fitted["batches"] = ON_POLICY_BATCHES[refining]
+            length = changes.get("episode_length", length)
+            fitted["episodes"] = math.ceil(ON_POLICY_EPISODES * 500 / max(500, length))
         settings = replace(PRESETS[preset], **fitted | changes)
-        if world.episodes_end_early or "episodes" in changes:
+        if world.episodes_end_early or on_policy or "episodes" in changes:
             return settings
         # The presets count on episodes of about 20 steps.
         episodes = math.ceil(settings.episodes * 20 / max(20, settings.episode_length))
@@ -88,7 +94,7 @@ PRESETS = {
         preset="thesis",
         batches=10,
         episodes=1_000,
-        rounds=100,
+        rounds=10,
         episode_length=EPISODE_LENGTH,
         discount=DISCOUNT,
         goal_reward=Rewards.goal,
@@ -101,3 +107,5 @@ PRESETS = {
     ),
 }
 REFINEMENT_BATCHES = {"default": 60, "thesis": 100}
+ON_POLICY_BATCHES, ON_POLICY_EPISODES = (20, 30), 16_000
+"""In a world that is not built: the batches of train and refine, and episodes of 500 steps."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsmr_formal.arrays import Floats, Ints
+from dsmr_formal.arrays import Floats
 from dsmr_formal.learning.finite.replay import FLOOR, Priorities
 
 
@@ -13,12 +13,11 @@ from dsmr_formal.learning.finite.replay import FLOOR, Priorities
 class Analysis:
     """`shortfall` is each start's 1 - goal probability, and `gap()` its optimum minus achieved.
 
-    For a reward, both are scaled into 0..1. `places` numbers the start in each state's cell.
+    For a reward, both are scaled into 0..1.
     """
 
     shortfall: Floats
     gap: Callable[[], Floats]
-    places: Ints
 
 
 def evenly(analysis: Analysis) -> Floats:
@@ -45,7 +44,7 @@ def by_error(_analysis: Analysis) -> Priorities:
 
 def by_position(analysis: Analysis) -> Priorities:
     """Equation 3.4, with the thesis's α = 1."""
-    return Priorities("state", (analysis.shortfall + FLOOR)[analysis.places])
+    return Priorities("place", analysis.shortfall + FLOOR)
 
 
 def by_start(analysis: Analysis) -> Priorities:
@@ -55,8 +54,11 @@ def by_start(analysis: Analysis) -> Priorities:
 
 @dataclass(frozen=True)
 class Strategy:
+    """With `restarts`, some episodes begin in an archive of visited states."""
+
     starts: Callable[[Analysis], Floats]
     replay: Callable[[Analysis], Priorities]
+    restarts: bool = False
 
     def steer(self, analysis: Analysis) -> tuple[Floats, Priorities]:
         """The probability of each start, and the priorities. A perfect policy starts anywhere."""
@@ -74,4 +76,5 @@ STRATEGIES = {
     "prioritized": Strategy(by_shortfall, by_start),
     "td": Strategy(evenly, by_error),
     "gap": Strategy(by_gap, uniformly),
+    "archive": Strategy(by_shortfall, uniformly, restarts=True),
 }

@@ -1,4 +1,4 @@
-"""A finite world as training sees it: every state's features, and a policy's exact value."""
+"""A built world as training sees it: every state's features, and a policy's exact value."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,16 +9,15 @@ import numpy as np
 from dsmr_formal.arrays import Array, Bools, Floats, Ints
 from dsmr_formal.checking.finite.deciding import decider
 from dsmr_formal.errors import InputError, InternalError
+from dsmr_formal.learning.finite.ground import NOTHING_TO_LEARN, Ground
 from dsmr_formal.markov import values as exactly
+from dsmr_formal.markov.exploration import Numbering
 from dsmr_formal.markov.model import ENDS, Chain, Mdp
 from dsmr_formal.policies.policy import Policy, greedy
-from dsmr_formal.world import World
 
 
 @dataclass(frozen=True)
-class TrainingWorld:
-    world: World
-
+class TrainingWorld(Ground):
     @property
     def mdp(self) -> Mdp:
         return self.world.mdp
@@ -27,11 +26,20 @@ class TrainingWorld:
     def features(self) -> Array:
         """(states, inputs). The two end states borrow those of another."""
         if self.mdp.size == ENDS:
-            raise InputError(
-                "Every run has ended before its first step: there is nothing to learn."
-            )
+            raise InputError(NOTHING_TO_LEARN)
         features = self.world.features(self.mdp.states[ENDS:])
         return np.concatenate([features[:1], features[:1], features], dtype=np.float32)
+
+    @property
+    def gains(self) -> Floats:
+        return self.mdp.rewards
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        """As in `mdp`."""
+        numbering = Numbering(self.world)
+        numbering.add(self.mdp.states[ENDS:])
+        return numbering
 
     @cached_property
     def enabled(self) -> Bools:
@@ -47,17 +55,6 @@ class TrainingWorld:
 
     def chain(self, policy: Policy) -> Chain:
         return self.world.chain(decider(self.world, policy))
-
-    def values(self, chain: Chain) -> Floats:
-        """At each start."""
-        return exactly.values(chain, self.world.objective)[chain.starts]
-
-    def merit(self, values: Floats) -> float:
-        """The mean value, signed so that more is better.
-
-        Infinity counts as merely huge, so that one hopeless start does not hide all the others.
-        """
-        return float(self.world.objective.sign * np.nan_to_num(values, posinf=1e12).mean())
 
     def change(self, before: Policy | None, after: Policy) -> tuple[dict[str, Any], Floats | None]:
         """What a run has achieved, and each start's value before it."""

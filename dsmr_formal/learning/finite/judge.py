@@ -1,0 +1,60 @@
+"""Keeps the best of a run's policies: by exact values, or by runs where a chain is too large."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from dsmr_formal.arrays import Floats
+from dsmr_formal.learning.finite.ground import Ground
+from dsmr_formal.learning.finite.lanes import Results, walk
+from dsmr_formal.learning.finite.perceptron import Perceptron
+from dsmr_formal.learning.finite.training_world import TrainingWorld
+from dsmr_formal.markov.model import Chain, TooManyStatesError
+from dsmr_formal.policies.network import Network
+
+RUNS = 16_000
+STANDARD_ERRORS = 3
+"""By so many an estimate must beat that of a given policy, so that luck hardly ever wins."""
+
+
+class Measured(NamedTuple):
+    """Each start's value. Without a `chain` they are estimates, whose mean has this `error`."""
+
+    values: Floats
+    chain: Chain | None
+    error: float
+
+
+class Judge:
+    """`first` is the measure of the first policy. Simulated runs are cut at `length`."""
+
+    def __init__(
+        self, ground: Ground, network: Network, given: bool, length: int, rng: np.random.Generator
+    ) -> None:
+        self._ground, self._given, self._rng = ground, given, rng
+        horizon = ground.world.objective.horizon
+        self._length = length if horizon is None else horizon
+        self.first = self._measure(network)
+        self.best, self.values = network, self.first.values
+
+    def offer(self, network: Network) -> Measured:
+        measured, merit = self._measure(network), self._ground.merit
+        doubt = STANDARD_ERRORS * math.hypot(measured.error, self.first.error) * self._given
+        if merit(measured.values) > max(merit(self.values), merit(self.first.values) + doubt):
+            self.best, self.values = network, measured.values
+        return measured
+
+    def _measure(self, network: Network) -> Measured:
+        ground, world = self._ground, self._ground.world
+        with suppress(*[TooManyStatesError] * (not isinstance(ground, TrainingWorld))):
+            return Measured(ground.values(chain := ground.chain(network)), chain, 0)
+        each = -(-RUNS // len(world.start_states))
+        states = world.start_states.repeat(each, axis=0)
+        results, scores = Results(world, states, self._length), Perceptron(network).scores
+        for step in walk(world, scores, 0, states, self._length, self._rng):
+            results.note(*step)
+        values = results.values()
+        error = float(values.std()) / math.sqrt(len(values))
+        return Measured(values.reshape(-1, each).mean(axis=1), None, error)
