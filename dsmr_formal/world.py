@@ -40,6 +40,7 @@ from dsmr_formal.policies.table import TablePolicy
 from dsmr_formal.statistics.requirement import Requirement
 
 WORTH_BUILDING = 2_000_000
+OPTIONAL_CHAIN = WORTH_BUILDING, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -302,7 +303,11 @@ class World(ABC):
         self, episode_length: int | None, begun: Mapping[str, Any], built: bool
     ) -> "World":
         """As a run sees it. `begun` are the settings of the unfinished run that it resumes."""
-        return self
+        if built or self.optional_chain or self.max_states != MOST_STATES:
+            return self
+        limited = copy(self)
+        limited.optional_chain = OPTIONAL_CHAIN
+        return limited
 
     def for_training(self) -> "World":
         """With the same value for every policy, and perhaps fewer states."""

@@ -31,7 +31,7 @@ from dsmr_formal.reports.run import RunResult
 from dsmr_formal.statistics.bounds import Precision, hoeffding_radius
 from dsmr_formal.world import World
 
-MOST_FINAL_RUNS, OPTIMUM_SECONDS = 400_000, 2
+MOST_FINAL_RUNS, OPTIMUM_SECONDS = 200_000, 2
 """For the final check of a world that is not built."""
 
 

@@ -1,13 +1,14 @@
 """Exact values of a Markov chain."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from dsmr_formal.arrays import Array, Bools, Floats
 from dsmr_formal.compiled import kernel
 from dsmr_formal.markov.linear import Transient
-from dsmr_formal.markov.model import CRASH, ENDS, GOAL, Chain, Mdp, Objective
+from dsmr_formal.markov.model import CRASH, ENDS, GOAL, Chain, Mdp, Objective, reachable
 from dsmr_formal.markov.precision import BeyondPrecisionError, rounding
 
 BELOW_ONE = 1 - 2.0**-53
@@ -168,6 +169,9 @@ def distributions(chain: Chain, initial: Floats, inside: Bools, steps: int) -> I
 def visits(chain: Chain, initial: Floats, inside: Bools, horizon: int | None) -> Floats:
     """Expected visits to each state of `inside`, and the probability of leaving to each other."""
     if horizon is not None:
-        return sum(distributions(chain, initial, inside, horizon), np.zeros(chain.size))
+        met, total = reachable(chain.transitions, np.flatnonzero(initial)), np.zeros(chain.size)
+        part = replace(chain, transitions=chain.transitions[met][:, met])
+        total[met] = sum(distributions(part, initial[met], inside[met], horizon))
+        return total
     within = Transient(chain.transitions, inside).visits(initial)
     return np.where(inside, within, initial + chain.transitions.T @ within)

@@ -12,10 +12,9 @@ from dsmr_formal.models.actions import RANK
 from dsmr_formal.models.description import ModelDescription
 from dsmr_formal.policies.policy import Policy
 from dsmr_formal.policies.wrappers import Reordered
-from dsmr_formal.world import Question, World
+from dsmr_formal.world import OPTIONAL_CHAIN, Question, World
 
 MOST_MODEL_STATES = 10_000_000
-OPTIONAL_CHAIN = 2_000_000, 8_000_000
 
 
 @dataclass(eq=False, repr=False)

@@ -160,15 +160,16 @@ class Racetrack(World):
         self, episode_length: int | None, begun: Mapping[str, Any], built: bool
     ) -> World:
         """Runs are judged within 100 steps, or more where the map's paths are that long."""
+        world = super().for_learning(episode_length, begun, built)
         if self.objective.horizon is not None:
-            return self
+            return world
         if episode_length is None and not built:
             episode_length = max(EPISODE_LENGTH, self.track.longest_way())
         elif episode_length is None:
             longest = int(np.nan_to_num(self.compact.shortest_paths()).max())
             episode_length = EPISODE_LENGTH if longest <= 0.6 * EPISODE_LENGTH else 3 * longest
         require_count("episode_length", episode_length, 1, LONGEST_HORIZON)
-        return self.within(episode_length)
+        return world.within(episode_length)
 
     def intended_successors(self) -> Ints:
         return self.compact.successors.ravel()

@@ -12,6 +12,7 @@ import torch
 
 from dsmr_formal.arrays import Array, Ints
 from dsmr_formal.compiled import kernel
+from dsmr_formal.learning.finite.averages import Averages
 from dsmr_formal.learning.finite.conditioning import conditioned
 from dsmr_formal.learning.finite.episodes import BehaviorPolicy
 from dsmr_formal.learning.finite.replay import Buffer
@@ -54,6 +55,7 @@ class ActorCritic:
         self._replayed = np.zeros(len(enabled))
         self._nearness, self._scouting = self._q.copy(), False
         self._nearness[:ENDS] = -settings.episode_length
+        self._averages = None if training.world.episodes_end_early else Averages(*enabled.shape)
 
     def behaviors(self, episodes: int) -> list[BehaviorPolicy]:
         """The critic finds better ways, and the actor shows where its own mistakes lead."""
@@ -74,6 +76,9 @@ class ActorCritic:
         arrays = (self._q, self._updates, errors, replayed)
         _q_learning(buffer.steps, places, weights, discount, memory, *arrays)
         buffer.report(places, errors)
+        if self._averages:
+            self._averages.add(buffer.steps.take(places), weights)
+            self._averages.settle(self._q, discount)
         goals = (buffer.steps["next"] == GOAL).mean() * settings.episode_length
         self._scouting = bool(goals < RARE)
 
@@ -91,12 +96,15 @@ class ActorCritic:
 
     def snapshot(self) -> dict[str, Any]:
         arrays = [self._q, self._updates, self._replayed, self._nearness]
-        return {"student": self._student.snapshot(), "arrays": arrays, "scouting": self._scouting}
+        averages = self._averages and self._averages.snapshot()
+        return {"student": self._student.snapshot(), "arrays": arrays, "scouting": self._scouting, "averages": averages}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._student.restore(snapshot["student"])
         self._q, self._updates, self._replayed, self._nearness = snapshot["arrays"]
         self._scouting = snapshot["scouting"]
+        if self._averages and "averages" in snapshot:
+            self._averages.restore(snapshot["averages"])
 
 
 @kernel

@@ -18,9 +18,11 @@ from dsmr_formal.policies.network import Network
 from dsmr_formal.world import World
 
 SIZE, RENEWED, RUNS = 256, 64, 16
-SCOUTS, STRAYING, CANDIDATES = 256, 0.2, 2048
-SHARE = 0.5
+SCOUTS, STRAYING, CANDIDATES = 256, float(__import__("os").environ.get("ST", 0.2)), 2048
+SHARE = float(__import__("os").environ.get("SH", 0.5))
 """Of the episodes, those that start in the archive."""
+LINE_SHARE = float(__import__("os").environ.get("LS", 0.7))
+"""Of the others, those on a start line, where runs really begin."""
 
 
 class Archive:
@@ -40,6 +42,8 @@ class Archive:
     ) -> tuple[Array, Floats]:
         """The starts and the archive, and the chance of each. `chances` are the starts' own."""
         scores = Perceptron(network).scores
+        if (line := self._world.regions().get("start_line")) is not None:
+            chances = (1 - LINE_SHARE) * chances + LINE_SHARE * line / line.sum()
         self._renew(*self._visited(scores, *self._origins(chances), rng), rng)
         world, horizon = self._world, self._world.objective.horizon
         states, ages = self.states.repeat(RUNS, axis=0), self._ages.repeat(RUNS)
