@@ -127,7 +127,9 @@ class Asked(Wrapper):
     def within(self, horizon: int) -> World:
         return World.within(self, horizon)
 
-    def for_learning(self, episode_length: int | None, begun: Mapping[str, Any], built: bool) -> World:
+    def for_learning(
+        self, episode_length: int | None, begun: Mapping[str, Any], built: bool
+    ) -> World:
         return self
 
     def requirement(self, given: float | str) -> Requirement:

@@ -58,10 +58,13 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
 
     def finding(self) -> str:
         about, lead = "about " * bool(self.means.estimated), f"On {self.about.name}, {self.job}"
-        after = "about " * (self.value.exact is None) + self.value_text(self.after)
-        if self.value.best_known is None:
-            after = "not known, because runs are too long to estimate it"
-        optimum = f" The optimum is {self.optimal_text(self.optimal)}." * bool(self.optimum)
+        after = self.value_text(self.after)
+        if self.value.exact is None:
+            after = self._interval(self.value) or "unknown, since runs are too long to estimate it"
+            after = after if self.value.low is None else f"about {after}"
+        optimum = f" The optimum is {self.optimal_text(self.optimal)}."
+        if not self.optimum or self.optimum.width == 1:
+            optimum = ""
         if self.input is None:
             return f"{lead} made a policy whose {self.measure} is {after}.{optimum}"
         if not self.means.improved:

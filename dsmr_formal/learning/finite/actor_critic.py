@@ -27,9 +27,6 @@ CRITIC_EXPLORATION, ACTOR_EXPLORATION = 0.2, 0.03
 LONG_RUN_EPISODES = 12_000_000
 """A shorter run gets smaller Q-learning steps and a slower rise of the discount, because it has
 fewer episodes over which their noise averages out."""
-FIRST_DISCOUNT_EXPONENT = 10
-"""1 - discount starts this many times too high. Noisy early values would otherwise make parking
-look best, and a loop forgets them only at the rate of the discount."""
 ACTOR_STEPS = 50
 FORGETTING = 0.2
 RARE = 0.01
@@ -69,8 +66,7 @@ class ActorCritic:
         errors, replayed = np.empty(len(places), np.float32), np.zeros(len(self._q), np.int64)
         settings = self._settings
         budget_share = min(1.0, max(0.3, settings.batches * settings.episodes / LONG_RUN_EPISODES))
-        exponent = FIRST_DISCOUNT_EXPONENT ** max(0.0, 1 - (1 + budget_share) * progress)
-        discount = settings.discount**exponent
+        discount = settings.early_discount((1 + budget_share) * progress)
         # Values must travel an episode's length before the steps grow small.
         memory = budget_share * max(100, settings.episode_length)
         arrays = (self._q, self._updates, errors, replayed)
@@ -97,7 +93,12 @@ class ActorCritic:
     def snapshot(self) -> dict[str, Any]:
         arrays = [self._q, self._updates, self._replayed, self._nearness]
         averages = self._averages and self._averages.snapshot()
-        return {"student": self._student.snapshot(), "arrays": arrays, "scouting": self._scouting, "averages": averages}
+        return {
+            "student": self._student.snapshot(),
+            "arrays": arrays,
+            "scouting": self._scouting,
+            "averages": averages,
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._student.restore(snapshot["student"])

@@ -3,14 +3,12 @@
 It stands in for the meaningful set of starts that section 6.1 of the thesis misses in other worlds.
 """
 
-from typing import Any
-
 import numpy as np
 
 from dsmr_formal.arrays import Array, Floats, Ints
 from dsmr_formal.compiled import kernel
 from dsmr_formal.learning.finite.conditioning import input_scaling
-from dsmr_formal.learning.finite.lanes import Results, walk
+from dsmr_formal.learning.finite.lanes import Results, Scores, walk
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.replay import FLOOR
 from dsmr_formal.markov.model import ENDS
@@ -18,10 +16,10 @@ from dsmr_formal.policies.network import Network
 from dsmr_formal.world import World
 
 SIZE, RENEWED, RUNS = 256, 64, 16
-SCOUTS, STRAYING, CANDIDATES = 256, float(__import__("os").environ.get("ST", 0.2)), 2048
-SHARE = float(__import__("os").environ.get("SH", 0.5))
+SCOUTS, STRAYING, CANDIDATES = 256, 0.1, 2048
+SHARE = 0.3
 """Of the episodes, those that start in the archive."""
-LINE_SHARE = float(__import__("os").environ.get("LS", 0.7))
+LINE_SHARE = 0.9
 """Of the others, those on a start line, where runs really begin."""
 
 
@@ -67,7 +65,7 @@ class Archive:
         return np.concatenate([self._world.start_states, self.states]), shares / shares.sum()
 
     def _visited(
-        self, scores: Any, origins: Array, chances: Floats, rng: np.random.Generator
+        self, scores: Scores, origins: Array, chances: Floats, rng: np.random.Generator
     ) -> tuple[Array, Ints]:
         """Some states of episodes that stray from the policy, and their ages."""
         drawn = rng.choice(len(origins), SCOUTS, p=chances)

@@ -4,7 +4,6 @@ It is PPO with one pass over each round of steps, since fresh steps cost no more
 Nothing is kept of the states that it meets.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +22,12 @@ from dsmr_formal.markov.model import ENDS, GOAL
 from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import PolicyInfo
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
-LANES, ROUND_STEPS, MINIBATCH = E("L", 1024), 32, 512
+LANES, ROUND_STEPS, MINIBATCH = 1024, 32, 512
 CRITIC_HIDDEN = (64, 64)
-TRACE_DECAY, CLIP = E("LAM", 0.9), 0.2
-ENTROPY = E("ENT", 0.05)
+TRACE_DECAY, CLIP = 0.9, 0.2
+ENTROPY = 0.3
 """Its weight at first. It falls to 0, since the policy that counts takes its best action."""
-FIRST_DISCOUNT_EXPONENT = E("FD", 10)
-RATE_SHARE = E("RS", 0.5)
+RATE_SHARE = 0.5
 """Of the learning rate, which is meant for the optimiser of the table's actor."""
 WARMING_ROUNDS, FORGETTING = 10, 0.05
 
@@ -87,8 +84,7 @@ class OnPolicy:
         live = np.cumsum(live if live.any() else world.ends(orders.origins) == ENDS)
         while total.episodes < settings.episodes:
             progress = orders.progress(total.episodes / settings.episodes, settings.batches)
-            exponent = FIRST_DISCOUNT_EXPONENT ** max(0.0, 1 - 1.5 * progress)
-            discount = settings.discount**exponent
+            discount = settings.early_discount(1.5 * progress)
             steps = [self._step(orders, live, discount, total) for _ in range(ROUND_STEPS)]
             self._learn(_Steps(*map(np.concatenate, zip(*steps, strict=True))), discount, progress)
         return total
@@ -144,7 +140,7 @@ class OnPolicy:
         gains *= steps.priorities
         gains /= np.sqrt(np.square(gains[decisions]).mean()) or 1
         rate *= min(1, self._rounds / WARMING_ROUNDS)
-        entropy = ENTROPY * (1 - progress) ** E("EP", 2)
+        entropy = ENTROPY * (1 - progress) ** 2
         for rows in _minibatches(decisions, rng):
             outputs = self._actor.forward(steps.inputs.take(rows, axis=0))
             shares, logarithms = _softmax(outputs, steps.enabled.take(rows, axis=0))

@@ -12,6 +12,9 @@ from dsmr_formal.world import World
 
 LOOP_GUARDS = ("none", "close", "reenter", "position")
 ANALYSES = ("smc", "exact")
+FIRST_DISCOUNT_EXPONENT = 10
+"""1 - discount starts this many times too high. Noisy early values would otherwise make parking
+look best, and a loop forgets them only at the rate of the discount."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class DsmrSettings:
     @property
     def rewards(self) -> Rewards:
         return Rewards(self.goal_reward, self.crash_reward, self.standstill_reward)
+
+    def early_discount(self, risen: float) -> float:
+        """That of the default preset, which has `risen` to the full discount at 1."""
+        return float(self.discount ** (FIRST_DISCOUNT_EXPONENT ** max(0.0, 1 - risen)))
 
     @classmethod
     def of(
