@@ -13,11 +13,12 @@ CELLS, STATES = 695, 32_453
 def measure(size, strategy, rng):
     steps = np.zeros(size, STEP)
     steps["start"], steps["state"] = rng.integers(CELLS, size=size), rng.integers(STATES, size=size)
-    buffer = Buffer(size)
+    buffer = Buffer(size, rng.integers(CELLS, size=STATES).take)
     buffer.add(steps)
+    analysis = Analysis(rng.random(CELLS), lambda: None)
+    _, priorities = STRATEGIES[strategy].steer(analysis)
+    steering, _ = timed(lambda: buffer.prioritize(priorities))
     buffer.draw(1, rng)
-    analysis = Analysis(rng.random(CELLS), lambda: None, rng.integers(CELLS, size=STATES))
-    steering, (_, buffer.priorities) = timed(lambda: STRATEGIES[strategy].steer(analysis))
     drawing, _ = timed(lambda: buffer.draw(10_000, rng))
     row(f"{size:,}", strategy, f"{1000 * steering:.2f}", f"{1000 * drawing:.0f}")
 

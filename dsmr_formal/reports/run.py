@@ -1,5 +1,6 @@
 """The result of `train`, `refine` and `repair` on a map or a model."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -54,7 +55,7 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
 
     @property
     def after(self) -> float:
-        return self.means.after or 0.0
+        return self.means.after if isinstance(self.means.after, float) else math.nan
 
     def finding(self) -> str:
         about, lead = "about " * bool(self.means.estimated), f"On {self.about.name}, {self.job}"

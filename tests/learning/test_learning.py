@@ -98,6 +98,12 @@ def test_repair_on_resource_gathering(reference):
     assert repaired("prgoldgem") >= 0.79
 
 
+def test_training_meets_a_tight_deadline_from_one_start(reference):
+    const = {"B": 200, "GOLD_TO_COLLECT": 15, "GEM_TO_COLLECT": 15}
+    model = dsmr.load_model(reference / "qvbs/resource-gathering.jani", "prgoldgem", const=const)
+    assert dsmr.train(model, until=0.78).after >= 0.78
+
+
 def test_a_hopeless_start_does_not_stop_repair(write):
     text = """mdp module m s : [0..2];
       [win] s=0 -> (s'=1); [lose] s=0 -> (s'=2); [rest] s>0 -> true; endmodule"""

@@ -18,7 +18,7 @@ from dsmr_formal.racetrack import kind as maps
 
 
 def analysis(shortfall, gap=(0, 0, 0)):
-    return Analysis(np.array(shortfall), lambda: np.array(gap, float), np.array([2, 0, 0, 1]))
+    return Analysis(np.array(shortfall), lambda: np.array(gap, float))
 
 
 def numbered(first, last):
@@ -36,8 +36,9 @@ def test_the_strategies_follow_the_thesis_equations():
     for name in ("spreaded", "prioritized"):
         assert steered[name][0] == pytest.approx([0.25, 0.75, 0])
     assert steered["gap"][0] == pytest.approx([0, 1, 0])
-    assert steered["position"][1].table - FLOOR == pytest.approx([0, 0.1, 0.1, 0.3])
-    assert steered["prioritized"][1].table - FLOOR == pytest.approx([0.1, 0.3, 0])
+    steps = np.array([1, 1, 0]), lambda: np.array([2, 0, 1])
+    assert steered["position"][1].at(*steps) - FLOOR == pytest.approx([0, 0.1, 0.3], abs=1e-6)
+    assert steered["prioritized"][1].at(*steps) - FLOOR == pytest.approx([0.3, 0.3, 0.1])
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
@@ -47,20 +48,21 @@ def test_a_perfect_policy_starts_anywhere(name):
 
 @given(st.integers(1, 30), st.lists(st.integers(0, 40), min_size=1))
 def test_the_buffer_keeps_the_latest_steps(capacity, sizes):
-    buffer, total = Buffer(capacity), 0
+    buffer, total = Buffer(capacity, None), 0
     for size in sizes:
         buffer.add(numbered(total, total := total + size))
     assert sorted(buffer.steps["state"]) == list(range(max(0, total - capacity), total))
 
 
 def test_steps_are_drawn_by_priority():
-    buffer, rng = Buffer(10**9), np.random.default_rng(0)
-    buffer.add(numbered(0, 3000))
-    buffer.priorities = Priorities("start", np.array([1.0, 2.0, 7.0]))
+    buffer, rng = Buffer(10**9, None), np.random.default_rng(0)
+    buffer.add(numbered(0, 1500))
+    buffer.prioritize(Priorities("start", np.array([1.0, 2.0, 7.0])))
+    buffer.add(numbered(1500, 3000))
     drawn = np.concatenate([buffer.steps["start"][buffer.draw(500, rng)[0]] for _ in range(100)])
     assert np.bincount(drawn) / len(drawn) == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
 
-    buffer.priorities = Priorities("error")
+    buffer.prioritize(Priorities("error"))
     buffer.report(np.arange(3000), np.where(np.arange(3000) < 300, 5.0, 0.1))
     places, weights = buffer.draw(30_000, rng)
     assert (places < 300).mean() > 0.4
@@ -78,7 +80,9 @@ def test_a_loop_guard_gets_a_parked_car_moving(guard):
     speeds = np.abs(compact.states[compact.successors][..., 2:]).sum(axis=2)
     scores = -(speeds + 9 * (compact.successors < ENDS)).astype(np.float32)
     start = world.track.start_at((20, 20))
-    steps = driver.sample(BehaviorPolicy(scores, 0), np.array([start]), np.random.default_rng(0))
+    steps = driver.sample(
+        BehaviorPolicy(scores, 0), np.array([start]), mdp.starts[[start]], np.random.default_rng(0)
+    )
     visited = [steps["state"][0], *steps["next"]]
     stays = (steps["state"] == steps["next"]).sum()
     assert len(steps) == 6

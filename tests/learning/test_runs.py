@@ -13,12 +13,20 @@ from dsmr_formal.files import shipped
 from dsmr_formal.policies.network import fingerprint
 
 HAIRPIN = shipped("models/policies/hairpin.safetensors")
+UNBUILT = {"max_states": 10_000, "episodes": 100, "batches": 3}
 JOBS = {
     "default": lambda **more: dsmr.refine(
         "hairpin", strategy="td", analysis="smc", episodes=2000, buffer=5000, batches=4, **more
     ),
     "thesis": lambda **more: dsmr.train(
         "hairpin", preset="thesis", episodes=100, batches=4, **more
+    ),
+    "archive": lambda **more: dsmr.train(
+        model="courier", property="minutes", const="N=1", episodes=100, batches=3, **more
+    ),
+    "unbuilt": lambda **more: dsmr.refine("hairpin", strategy="archive", **UNBUILT, **more),
+    "unbuilt-thesis": lambda **more: dsmr.refine(
+        "hairpin", preset="thesis", strategy="position", **UNBUILT, **more
     ),
     "repair": lambda **more: dsmr.repair("barto-big", HAIRPIN, transfer=True, batches=3, **more),
 }
@@ -106,3 +114,16 @@ def test_a_run_is_a_folder_that_is_not_overwritten_unasked(tmp_path):
     again = dsmr.repair("hairpin", copy, out=tmp_path, overwrite=True, figures=())
     assert again.summary["before"] == result.summary["after"]
     assert not list(tmp_path.glob("*.png"))
+
+
+def test_tensorboard_gets_each_batch_of_a_resumed_run_once(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    with pytest.raises(dsmr.InputError, match="Add `out`"):
+        JOBS["thesis"](tensorboard=True)
+    with pytest.raises(KeyboardInterrupt):
+        JOBS["thesis"](out=tmp_path, tensorboard=True, on_batch=interrupt)
+    result = JOBS["thesis"](out=tmp_path, tensorboard=True, figures=())
+    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("value")
+    assert [event.step for event in logged] == [1, 2, 3, 4]
+    assert [x.value for x in logged] == pytest.approx([row["value"] for row in result.batches])

@@ -129,6 +129,17 @@ def test_an_unfinished_run_of_format_1_resumes(tmp_path):
     assert [row["batch"] for row in rows] == [2]
 
 
+def test_an_unfinished_dqn_of_format_1_resumes_with_its_weights(tmp_path):
+    shutil.copytree(SAMPLES / "unfinished-dqn", tmp_path / "run")
+    stored, rows = dsmr.load_policy(tmp_path / "run/last.safetensors"), []
+    options = {"episodes": 150, "batches": 4, "figures": (), "on_batch": rows.append}
+    dsmr.train("tiny", preset="thesis", out=tmp_path / "run", **options)
+    assert [row["batch"] for row in rows] == [3, 4]
+    resumed = dsmr.load_policy(tmp_path / "run/last.safetensors")
+    for old, new in zip(stored.weights, resumed.weights, strict=True):
+        assert 0 < abs(new - old).max() < 0.03
+
+
 def test_a_damaged_or_later_result_gets_a_message(write):
     text = (SAMPLES / "check" / "result.json").read_text()
     for content, message in (

@@ -68,10 +68,12 @@ class Archive:
         self, scores: Scores, origins: Array, chances: Floats, rng: np.random.Generator
     ) -> tuple[Array, Ints]:
         """Some states of episodes that stray from the policy, and their ages."""
-        drawn = rng.choice(len(origins), SCOUTS, p=chances)
+        straying, drawn = STRAYING, rng.choice(len(origins), SCOUTS, p=chances)
+        if len(self._best) and not np.ptp(self._best):  # No lead yet: push on from the newest.
+            straying, drawn = 1, -rng.geometric(0.2, SCOUTS).clip(max=len(self._best))
         ages = np.append(np.zeros(len(self._world.start_states), int), self._ages)[drawn]
         found: list[tuple[Array, Ints]] = [(origins[:0], ages[:0])]
-        for lanes, move in walk(self._world, scores, STRAYING, origins[drawn], self._length, rng):
+        for lanes, move in walk(self._world, scores, straying, origins[drawn], self._length, rng):
             ages[lanes] += 1
             going = (move.ends == ENDS) & ~move.stays
             found.append((move.successors[going], ages[lanes[going]]))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,14 +58,14 @@ class Refinement:
         if not ground.has_places and (strategy == "position" or settings.loop_guard != "none"):
             raise InputError("`strategy='position'` and `loop_guard` need a map's positions.")
         if not isinstance(ground, TrainingWorld):
-            _require_no_whole(ground, settings, strategy, until)
+            _require_no_whole(ground, settings, strategy)
         self._rng = np.random.default_rng(seed)
         self._trainer = _trainer(ground, network, settings, fresh, self._rng, device)
         self._archive = Archive(ground.world, settings.episode_length)
         self.last = replace(network, info=info)
         self._judge = Judge(ground, self.last, not fresh, settings.episode_length, self._rng)
         self._analysed = self._analyse(self._judge.first)
-        self.frames = {0: self._analysed}
+        self.frames = {0: self._judge.shown(self._analysed)}
         self.replayed = np.zeros(len(self._analysed))
         self._done = 0
 
@@ -75,7 +74,7 @@ class Refinement:
         return self._judge.best
 
     def stop_reason(self) -> str | None:
-        until = self._until
+        until = self._until if self._judge.exact else None
         if until is not None and (self._shortfall(self._judge.values) <= 1 - until).all():
             return f"every start has reached {until:g}"
         return "the batches are done" if self._done >= self._settings.batches else None
@@ -93,13 +92,11 @@ class Refinement:
         self._analysed = self._analyse(self._judge.offer(self.last))
         stride = 2 ** max(0, math.ceil(math.log2(self._done / MOST_FRAMES)))
         self.frames = {done: v for done, v in self.frames.items() if done % stride == 0}
-        self.frames[self._done] = self._analysed
-        return {
-            "value": self._analysed.mean(),
-            "best": self._judge.values.mean(),
+        self.frames[self._done] = self._judge.shown(self._analysed)
+        return self._judge.row(self._analysed) | {
             "steps": batch.steps,
-            "episode_goal_rate": batch.goals / batch.episodes,
-            "episode_reward": batch.earned / batch.episodes,
+            "episode_goal_rate": batch.goals / (batch.episodes or math.nan),
+            "episode_reward": batch.earned / (batch.episodes or math.nan),
         }
 
     def _analyse(self, measured: Measured) -> Floats:
@@ -116,12 +113,11 @@ class Refinement:
         best = values.max() if self._objective.maximize else values.min()
         return _scaled(self._objective.gap(np.array(best), values))
 
-    @cached_property
-    def _optimal(self) -> Floats:
-        return self._ground.world.optimum.values[self._ground.world.mdp.starts]
-
     def _gap(self) -> Floats:
-        return _scaled(self._objective.gap(self._optimal, self._analysed))
+        if len(self._analysed) == 1:
+            return np.ones(1)
+        world = self._ground.world
+        return _scaled(self._objective.gap(world.optimum.values[world.mdp.starts], self._analysed))
 
     def snapshot(self) -> dict[str, Any]:
         return self._trainer.snapshot() | {
@@ -129,6 +125,7 @@ class Refinement:
             "rng": self._rng.bit_generator.state,
             "best": self.best.tensors(),
             "arrays": [self._analysed, self._judge.values, self.replayed],
+            "exact": self._judge.exact,
             "frames": self.frames,
             "done": self._done,
         }
@@ -140,6 +137,7 @@ class Refinement:
         self._judge.best = Network.from_tensors(snapshot["best"], self.best.activation, self._info)
         self.last = self._trainer.network(self._info)
         self._analysed, self._judge.values, self.replayed = snapshot["arrays"]
+        self._judge.exact = snapshot.get("exact", True)
         self.frames, self._done = snapshot["frames"], snapshot["done"]
 
 
@@ -158,15 +156,12 @@ def _trainer(
     return OnPolicy(ground, network, settings, fresh, rng)
 
 
-def _require_no_whole(
-    ground: Ground, settings: DsmrSettings, strategy: str, until: float | None
-) -> None:
+def _require_no_whole(ground: Ground, settings: DsmrSettings, strategy: str) -> None:
     needs = {
-        "`strategy='gap'`": strategy == "gap",
+        "`strategy='gap'`": strategy == "gap" and len(ground.world.start_states) > 1,
         "`strategy='td'` without `preset='thesis'`": strategy == "td"
         and settings.preset != "thesis",
         "`loop_guard`": settings.loop_guard != "none",
-        "`until`": until is not None,
     }
     for option in (option for option, used in needs.items() if used):
         raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from dsmr_formal.arrays import Array, Floats, Ints
 from dsmr_formal.checking.finite.deciding import decider
 from dsmr_formal.errors import InputError
-from dsmr_formal.learning.finite.lanes import Move, walk
+from dsmr_formal.learning.finite.lanes import MISSED, Move, walk
 from dsmr_formal.markov import values as exactly
 from dsmr_formal.markov.exploration import Numbering, policy_chain
 from dsmr_formal.markov.model import ENDS, Chain
@@ -73,8 +73,5 @@ class Ground:
         return exactly.values(chain, self.world.objective)[chain.starts]
 
     def merit(self, values: Floats) -> float:
-        """The mean value, signed so that more is better.
-
-        Infinity counts as merely huge, so that one hopeless start does not hide all the others.
-        """
-        return float(self.world.objective.sign * np.nan_to_num(values, posinf=1e12).mean())
+        """The mean, signed so that more is better. A hopeless start does not hide the rest."""
+        return float(self.world.objective.sign * np.nan_to_num(values, posinf=MISSED).mean())

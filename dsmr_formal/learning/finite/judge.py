@@ -8,9 +8,10 @@ import numpy as np
 
 from dsmr_formal.arrays import Floats
 from dsmr_formal.learning.finite.ground import Ground
-from dsmr_formal.learning.finite.lanes import Results, walk
+from dsmr_formal.learning.finite.lanes import MISSED, Results, walk
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.training_world import TrainingWorld
+from dsmr_formal.learning.runs import Row
 from dsmr_formal.markov.model import Chain, TooManyStatesError
 from dsmr_formal.policies.network import Network
 
@@ -28,7 +29,9 @@ class Measured(NamedTuple):
 
 
 class Judge:
-    """`first` is the measure of the first policy. Simulated runs are cut at `length`."""
+    """The `best` policy has these `values`, which may be `exact`. `first` is the measure of the
+    first policy. Without a horizon, simulated runs are cut at `length`.
+    """
 
     def __init__(
         self, ground: Ground, network: Network, given: bool, length: int, rng: np.random.Generator
@@ -37,14 +40,24 @@ class Judge:
         horizon = ground.world.objective.horizon
         self._length = length if horizon is None else horizon
         self.first = self._measure(network)
-        self.best, self.values = network, self.first.values
+        self.best, self.values, self.exact = network, self.first.values, bool(self.first.chain)
 
     def offer(self, network: Network) -> Measured:
         measured, merit = self._measure(network), self._ground.merit
         doubt = STANDARD_ERRORS * math.hypot(measured.error, self.first.error) * self._given
         if merit(measured.values) > max(merit(self.values), merit(self.first.values) + doubt):
-            self.best, self.values = network, measured.values
+            self.best, self.values, self.exact = network, measured.values, bool(measured.chain)
         return measured
+
+    def shown(self, values: Floats) -> Floats:
+        """Unknown where a simulated run missed the goal, and has only a stand-in for its reward."""
+        missed = np.isfinite(values) & (values > MISSED / RUNS / 2)
+        return (
+            values if isinstance(self._ground, TrainingWorld) else np.where(missed, np.nan, values)
+        )
+
+    def row(self, values: Floats) -> Row:
+        return {"value": self.shown(values).mean(), "best": self.shown(self.values).mean()}
 
     def _measure(self, network: Network) -> Measured:
         ground, world = self._ground, self._ground.world

@@ -10,7 +10,8 @@ from dsmr_formal.markov.model import CRASH, ENDS, GOAL
 from dsmr_formal.policies.policy import greedy
 from dsmr_formal.world import World
 
-MISSED = 1e9
+MISSED = 1e12
+"""To rank policies, a reward that is or may be infinite counts as merely so large."""
 Scores = Callable[[Array], Floats]
 """From (n, inputs) features to a score for each action."""
 
@@ -92,7 +93,6 @@ class Results:
             return np.array(self._ends != CRASH if objective.lasting else self._ends == GOAL, float)
         if objective.horizon is not None or objective.endless:
             return self._gains
-        # A run that misses the goal has an infinite reward. To rank policies it is merely large.
         return np.where(self._ends == GOAL, self._gains, MISSED)
 
 

@@ -29,6 +29,8 @@ ENTROPY = 0.3
 """Its weight at first. It falls to 0, since the policy that counts takes its best action."""
 RATE_SHARE = 0.5
 """Of the learning rate, which is meant for the optimiser of the table's actor."""
+LONG_EPISODE = 200
+"""A batch of longer episodes ends after as many steps as if they had this length."""
 WARMING_ROUNDS, FORGETTING = 10, 0.05
 
 
@@ -82,8 +84,8 @@ class OnPolicy:
         total = Experience(np.zeros(len(world.start_states)))
         live = orders.chances * (world.ends(orders.origins) == ENDS)
         live = np.cumsum(live if live.any() else world.ends(orders.origins) == ENDS)
-        while total.episodes < settings.episodes:
-            progress = orders.progress(total.episodes / settings.episodes, settings.batches)
+        while (done := max(total.episodes, total.steps / LONG_EPISODE)) < settings.episodes:
+            progress = orders.progress(done / settings.episodes, settings.batches)
             discount = settings.early_discount(1.5 * progress)
             steps = [self._step(orders, live, discount, total) for _ in range(ROUND_STEPS)]
             self._learn(_Steps(*map(np.concatenate, zip(*steps, strict=True))), discount, progress)

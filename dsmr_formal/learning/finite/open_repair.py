@@ -45,6 +45,7 @@ class OpenRepair:
         self._lessons = self._small and Repair(
             self._small, network, info, settings.batches, seed, device
         )
+        self.last = self._blinded(self.last) if small and fresh else self.last
         self._judge = Judge(ground, self.last, not fresh, settings.episode_length, self._rng)
         self._refine: Callable[[], Refinement] = lambda: Refinement(
             ground,
@@ -77,8 +78,7 @@ class OpenRepair:
             self._lessons.advance(time_used)
             self._taught = self._gained = self._done
             self.last = self._blinded(self._lessons.best)
-            values = self._judge.offer(self.last).values
-            return {"value": values.mean(), "best": self._judge.values.mean()}
+            return self._judge.row(self._judge.offer(self.last).values)
         self._learning = self._learning or self._refine()
         before, row = self.best, self._learning.advance(time_used)
         self.last = self._learning.last

@@ -71,8 +71,7 @@ class DsmrSettings:
             fitted["batches"] = REFINEMENT_BATCHES[preset]
         if on_policy := preset == "default" and not built:
             fitted["batches"] = ON_POLICY_BATCHES[refining]
-            length = changes.get("episode_length", length)
-            fitted["episodes"] = math.ceil(ON_POLICY_EPISODES * 500 / max(500, length))
+            fitted["episodes"] = ON_POLICY_EPISODES
         settings = replace(PRESETS[preset], **fitted | changes)
         if world.episodes_end_early or on_policy or "episodes" in changes:
             return settings
@@ -115,4 +114,4 @@ PRESETS = {
 }
 REFINEMENT_BATCHES = {"default": 60, "thesis": 100}
 ON_POLICY_BATCHES, ON_POLICY_EPISODES = (20, 30), 16_000
-"""In a world that is not built: the batches of train and refine, and episodes of 500 steps."""
+"""In a world that is not built: the batches of train and refine, and the episodes in each."""
