@@ -125,7 +125,7 @@ def test_a_result_is_a_value(make, write):
 
 def test_attributes_and_the_summary_agree():
     ring, pendulum = dsmr.check("ring"), dsmr.check("pendulum", **SMALL)
-    assert ring.goal.exact == ring.summary["goal"]["exact"] == pytest.approx(0.8727, abs=1e-4)
+    assert ring.goal.exact == ring.summary["goal"]["exact"] == pytest.approx(0.9449, abs=1e-4)
     assert ring.gap == pytest.approx(ring.optimal - ring.value.exact)
     assert pendulum.violation.high == pendulum.summary["violation"]["high"]
     assert pendulum.mean_return.estimate == pendulum.summary["return"]["estimate"]

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsmr_formal.learning.finite import on_policy
+from dsmr_formal.learning.finite import policy_gradient
 from dsmr_formal.learning.finite.averages import Averages
 from dsmr_formal.learning.finite.episodes import STEP
 from dsmr_formal.learning.finite.perceptron import Perceptron
@@ -48,8 +48,8 @@ def test_the_actors_slopes_are_those_of_the_clipped_objective(seed):
     ratio, gain = chances / before, torch.tensor(gains)
     clipped = torch.minimum(ratio * gain, ratio.clamp(0.8, 1.2) * gain)
     (-clipped - 0.3 * policy.entropy()).mean().backward()
-    softmax = on_policy._softmax(outputs.detach().numpy(), enabled)
-    ours = on_policy._slopes(*softmax, actions, before.numpy(), gains, 0.3)
+    softmax = policy_gradient.softmax(outputs.detach().numpy(), enabled)
+    ours = policy_gradient.clipped_slopes(*softmax, actions, before.numpy(), gains, 0.3)
     np.testing.assert_allclose(ours, outputs.grad, atol=1e-5)
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsmr_formal.arrays import Array, Bools, Floats, Ints
-from dsmr_formal.compiled import kernel
+from dsmr_formal.arrays import Bools, Floats, Ints
 from dsmr_formal.learning.finite.conditioning import conditioned, input_scaling
 from dsmr_formal.learning.finite.ground import Ground
 from dsmr_formal.learning.finite.lanes import allowed, moved
 from dsmr_formal.learning.finite.payoffs import Payoffs
 from dsmr_formal.learning.finite.perceptron import Perceptron
+from dsmr_formal.learning.finite.policy_gradient import advantages, clipped_slopes, draw, softmax
 from dsmr_formal.learning.finite.settings import DsmrSettings
 from dsmr_formal.learning.finite.training import Experience, Orders
 from dsmr_formal.learning.torch_network import random_network
@@ -24,7 +24,6 @@ from dsmr_formal.policies.policy import PolicyInfo
 
 LANES, ROUND_STEPS, MINIBATCH = 1024, 32, 512
 CRITIC_HIDDEN = (64, 64)
-TRACE_DECAY, CLIP = 0.9, 0.2
 ENTROPY = 0.3
 """Its weight at first. It falls to 0, since the policy that counts takes its best action."""
 RATE_SHARE = 0.5
@@ -101,8 +100,8 @@ class OnPolicy:
         choosing = np.count_nonzero(enabled, axis=1) > 1
         actions, chances = enabled.argmax(axis=1), np.ones(len(states), np.float32)
         if len(asked := np.flatnonzero(choosing)):
-            shares, _ = _softmax(self._actor.forward(inputs[asked]), enabled[asked])
-            actions[asked], chances[asked] = _draw(shares, rng.random(len(asked)))
+            shares, _ = softmax(self._actor.forward(inputs[asked]), enabled[asked])
+            actions[asked], chances[asked] = draw(shares, rng.random(len(asked)))
         move = moved(world, states, choosing, actions, rng)
         targets = np.where(move.ends == ENDS, ENDS + ~move.stays, move.ends)
         rewards = self._payoffs(np.full(len(states), ENDS), targets, move.gains)
@@ -128,7 +127,7 @@ class OnPolicy:
         outputs = self._critic.outputs(np.concatenate([steps.inputs, last]))[:, 0]
         values = self._units[0] + self._units[1] * outputs
         trace = steps.rewards, steps.over, steps.cut, steps.choosing
-        gains = _advantages(values, *trace, lanes, discount)
+        gains = advantages(values, *trace, lanes, discount)
         returns, self._rounds = values[:-lanes] + gains, self._rounds + 1
         now = np.array([returns.mean(), returns.std()])
         self._units += max(FORGETTING, 1 / self._rounds) * (now - self._units)
@@ -145,9 +144,9 @@ class OnPolicy:
         entropy = ENTROPY * (1 - progress) ** 2
         for rows in _minibatches(decisions, rng):
             outputs = self._actor.forward(steps.inputs.take(rows, axis=0))
-            shares, logarithms = _softmax(outputs, steps.enabled.take(rows, axis=0))
+            shares, logarithms = softmax(outputs, steps.enabled.take(rows, axis=0))
             lesson = steps.actions[rows], steps.chances[rows], gains[rows]
-            self._actor.descend(_slopes(shares, logarithms, *lesson, entropy), rate)
+            self._actor.descend(clipped_slopes(shares, logarithms, *lesson, entropy), rate)
 
     def network(self, info: PolicyInfo) -> Network:
         return self._actor.network(info)
@@ -164,73 +163,3 @@ class OnPolicy:
 
 def _minibatches(rows: Ints, rng: np.random.Generator) -> list[Ints]:
     return np.array_split(rng.permutation(rows), -(-len(rows) // MINIBATCH))
-
-
-def _softmax(outputs: Floats, enabled: Bools) -> tuple[Floats, Floats]:
-    """Over the enabled actions, and its logarithm up to a constant in each row."""
-    logarithms = _below_highest(outputs, enabled)
-    shares = np.exp(logarithms) * enabled
-    return shares / (shares @ np.ones((shares.shape[1], 1), np.float32)), logarithms
-
-
-@kernel
-def _below_highest(outputs: Array, enabled: Array) -> Array:
-    """At most 30 below, which keeps the slopes clear of the slow denormal numbers."""
-    below = np.zeros_like(outputs)
-    for i in range(len(outputs)):
-        highest = np.float32(-np.inf)
-        for action in range(outputs.shape[1]):
-            highest = max(highest, outputs[i, action]) if enabled[i, action] else highest
-        for action in range(outputs.shape[1]):
-            below[i, action] = min(0, max(-30, outputs[i, action] - highest))
-    return below
-
-
-@kernel
-def _draw(shares: Array, coins: Array) -> tuple[Array, Array]:
-    """An action for each row, and its share."""
-    actions, chances = np.zeros(len(shares), np.int64), np.ones(len(shares), np.float32)
-    for i, coin in enumerate(coins):
-        for action in range(shares.shape[1]):
-            if coin >= 0 and shares[i, action] > 0:
-                actions[i], chances[i] = action, shares[i, action]
-            coin -= shares[i, action]
-    return actions, chances
-
-
-@kernel
-def _advantages(
-    values: Array,
-    rewards: Array,
-    over: Array,
-    cut: Array,
-    choosing: Array,
-    lanes: int,
-    discount: float,
-) -> Array:
-    """Generalised advantage estimates. The trace fades only where there was a choice."""
-    gains = np.empty(len(rewards))
-    for i in range(len(rewards) - 1, -1, -1):
-        following = i + lanes
-        later = values[i] * cut[i] if over[i] else values[following]
-        if not over[i] and following < len(rewards):
-            later += gains[following] * (TRACE_DECAY if choosing[following] else 1)
-        gains[i] = rewards[i] + discount * later - values[i]
-    return gains
-
-
-@kernel
-def _slopes(
-    shares: Array, logarithms: Array, actions: Array, before: Array, gains: Array, entropy: float
-) -> Array:
-    """By each output, of minus the clipped objective and minus the `entropy` times its weight."""
-    slopes = np.empty_like(shares)
-    for i, taken in enumerate(actions):
-        ratio, mean = shares[i, taken] / before[i], 0.0
-        pull = gains[i] * ratio * (ratio < 1 + CLIP if gains[i] > 0 else ratio > 1 - CLIP)
-        for action in range(shares.shape[1]):
-            mean += shares[i, action] * logarithms[i, action]
-        for action in range(shares.shape[1]):
-            push = shares[i, action] * (pull + entropy * (logarithms[i, action] - mean))
-            slopes[i, action] = (push - pull * (action == taken)) / len(actions)
-    return slopes
