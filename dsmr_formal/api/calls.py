@@ -209,7 +209,8 @@ def _refuse_misplaced(
         if not option.applies_to(what := kind if option.loads else taken_as):
             raise InputError(f"`{option.flag or name}` is no option for a {what}.")
         if option.loads and loaded:
-            raise InputError(f"This {kind} is loaded already. Pass `{name}` when loading it.")
+            own = ", or set that attribute of your class" * (kind == World.kind)
+            raise InputError(f"This {kind} is loaded already. Pass `{name}` when loading it{own}.")
 
 
 def _is_unset(value: object) -> bool:

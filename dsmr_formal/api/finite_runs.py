@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from dsmr_formal.arrays import Floats
 from dsmr_formal.checking.finite.causes import explanation_of
 from dsmr_formal.checking.finite.check import Check, check
 from dsmr_formal.checking.finite.summaries import check_record, policy_record
+from dsmr_formal.errors import InputError
 from dsmr_formal.files import RESULT_FILE
 from dsmr_formal.learning.finite.conditioning import first_network, require_trainable
 from dsmr_formal.learning.finite.dsmr import Refinement
+from dsmr_formal.learning.finite.gate import is_better
 from dsmr_formal.learning.finite.ground import Ground
 from dsmr_formal.learning.finite.open_repair import OpenRepair
 from dsmr_formal.learning.finite.repair import BATCHES, Repair
@@ -24,7 +26,7 @@ from dsmr_formal.learning.finite.settings import DsmrSettings
 from dsmr_formal.learning.finite.training_world import TrainingWorld
 from dsmr_formal.learning.runs import History, Process, stored_settings
 from dsmr_formal.markov.model import TooManyStatesError
-from dsmr_formal.policies.network import fingerprint
+from dsmr_formal.policies.network import Network, fingerprint
 from dsmr_formal.policies.policy import Policy, PolicyInfo
 from dsmr_formal.reports.result import Row
 from dsmr_formal.reports.run import RunResult
@@ -42,7 +44,9 @@ class FiniteJob:
         options, place = call.options, Path(call.options["out"] or "").expanduser()
         unfinished = options["out"] is not None and not (place / RESULT_FILE).exists()
         begun = stored_settings(place) if unfinished else {}
-        world, self._ground = _ground(call.world, options.get("episode_length"), begun)
+        world, self._ground = _ground(
+            call.world, options.get("episode_length"), begun, options["overwrite"]
+        )
         self.call, self._built = (
             replace(call, subject=world),
             isinstance(self._ground, TrainingWorld),
@@ -98,6 +102,18 @@ class FiniteJob:
         )
         return self._refinement
 
+    def confirmed(self, best: Network) -> Network:
+        """The runs that picked it were cut short, and those of a check go on."""
+        if self._built or not self._given or fingerprint(best) == fingerprint(self._network):
+            return best
+        if is_better(self._check(best, reported=False), self._before):
+            return best
+        return replace(self._network, info=best.info)
+
+    @cached_property
+    def _before(self) -> Check:
+        return self._check(self._network, reported=False)
+
     def measure(self, best: Policy, history: History, heading: Row) -> RunResult:
         checked = self._check(best)
         record: Row = heading | {"job": self.call.name} | check_record(checked)
@@ -117,7 +133,7 @@ class FiniteJob:
             record["replayed"] = process.replayed
         return RunResult.of(record, explain=partial(explanation_of, checked))
 
-    def _check(self, policy: Policy, optimal: bool = True) -> Check:
+    def _check(self, policy: Policy, reported: bool = True) -> Check:
         precision = Precision.of(0.01, 0.99 if self._thesis else 0.95)
         world, seed = self.call.world, self.call.options["seed"]
         policy = world.adopt(policy, transfer=True)
@@ -126,7 +142,17 @@ class FiniteJob:
         runs = max(4, MOST_FINAL_RUNS // len(world.start_states))
         epsilon = max(precision.epsilon, hoeffding_radius(runs, precision.delta))
         precision = replace(precision, epsilon=epsilon)
-        return check(world, policy, precision, optimal=optimal, seed=seed, seconds=OPTIMUM_SECONDS)
+        seed += not reported
+        try:
+            return check(
+                world, policy, precision, optimal=reported, seed=seed, seconds=OPTIMUM_SECONDS
+            )
+        except TooManyStatesError:
+            raise InputError(
+                "A total reward cannot be estimated, and the policy reaches too many states for "
+                "its exact value. Raise `max_states`, with which a stored run ends without "
+                "learning again. Or bound the steps."
+            ) from None
 
     def _checked_change(self, after: Check, best: Policy) -> tuple[Row, Floats | None]:
         """As `TrainingWorld.change`, by checks whose runs have had no part in picking the best."""
@@ -134,18 +160,20 @@ class FiniteJob:
         if not self._given:
             return change, None
         improved = fingerprint(best.as_network()) != fingerprint(self._network)
-        before = self._check(self._network, optimal=False) if improved else after
+        before = self._before if improved else after
         exact = bool(before.exact and after.exact)
         loss = after.world.objective.gap(before.achieved, after.achieved).max(initial=0)
         change |= {"before": before.achieved.mean(), "improved": improved, "estimated": not exact}
         return change | {"worst_loss": loss if exact else None}, before.achieved
 
 
-def _ground(subject: World, length: int | None, begun: Row) -> tuple[World, Ground]:
+def _ground(
+    subject: World, length: int | None, begun: Row, overwrite: bool
+) -> tuple[World, Ground]:
     """The world as the run reports on it, and as it learns in it. `begun` is an unfinished run."""
     hashes = {key: x for key, x in subject.identity().items() if key.endswith("_hash")}
-    was_built = "built" not in begun and hashes and hashes.items() <= begun.items()
-    if was_built or subject.worth_building:
+    resumes = hashes and not overwrite and hashes.items() <= begun.items()
+    if begun.get("built", True) if resumes else subject.worth_building:
         with suppress(TooManyStatesError):
             world = subject.whole().for_learning(length, begun, built=True)
             if (training := TrainingWorld(world.for_training())).mdp:

@@ -163,6 +163,7 @@ def _outcome(run: Result) -> Outcome:
     region = run.regions.get("region")
     return row | {
         "measure": "goal" if run.is_probability else "reward",
+        "estimated": run.value.exact is None,
         "variance": run.means.variance,
         "region": region and region.main.best_known,
         "optimal_value": run.optimal,

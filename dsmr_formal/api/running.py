@@ -12,6 +12,7 @@ from dsmr_formal.folders import CHECKPOINT_FILE, RUN_FILES
 from dsmr_formal.learning.runs import History, Process, Run
 from dsmr_formal.learning.tensorboard import logging_batches, require_tensorboard
 from dsmr_formal.learning.torch_network import open_device, training_mode
+from dsmr_formal.policies.network import Network
 from dsmr_formal.policies.policy import Policy, PolicyInfo
 from dsmr_formal.reports.result import Result, Row, figure_formats, output_folder
 
@@ -32,6 +33,10 @@ class Job(Protocol[Outcome]):
         ...
 
     def begin(self, info: PolicyInfo, device: torch.device, stack: ExitStack) -> Process: ...
+
+    def confirmed(self, best: Network) -> Network:
+        """The best policy, or the input if a last test does not bear that out."""
+        ...
 
     def measure(self, best: Policy, history: History, heading: Row) -> Outcome: ...
 
@@ -58,8 +63,8 @@ def run(job: Job[Outcome]) -> Outcome:
                 on_batch = stack.enter_context(logging_batches(folder.path, on_batch))
         stack.enter_context(training_mode())
         process = job.begin(info, where, stack)
-        history = stored.drive(process, options["seconds"], on_batch)
-        best = stored.saved_policy(source) if stored.folder else process.best
+        history = stored.drive(process, job.confirmed, options["seconds"], on_batch)
+        best = stored.saved_policy(source) if stored.folder else history.best
         heading |= {"seconds": history.seconds, "batches": history.rows}
         result = job.measure(best, history, heading).attach(policy=best, inputs=inputs)
         if stored.folder:

@@ -68,6 +68,7 @@ class Process(Protocol):
 
 @dataclass(frozen=True)
 class History:
+    best: Network
     rows: list[Row]
     stop_reason: str
     seconds: float
@@ -120,9 +121,16 @@ class Run:
             yield beside
 
     def drive(
-        self, process: Process, seconds: float | None = None, on_batch: OnBatch | None = None
+        self,
+        process: Process,
+        confirmed: Callable[[Network], Network],
+        seconds: float | None,
+        on_batch: OnBatch | None,
     ) -> History:
-        """Advance `process` from the last stored batch until it stops or the time is spent."""
+        """Advance `process` from the last stored batch until it stops or the time is spent.
+
+        The result is what becomes of its best policy once that is `confirmed`.
+        """
         if seconds is not None:
             require_between("seconds", seconds, 0, exclusive=True)
         rows = self._resume(process)
@@ -138,8 +146,9 @@ class Run:
             self._store(process, rows)
             if on_batch:
                 on_batch(rows[-1])
-        self._publish(process, rows)
-        return History(rows, reason, spent)
+        best = confirmed(process.best)
+        self._publish(best, process.last, rows)
+        return History(best, rows, reason, spent)
 
     def _resume(self, process: Process) -> list[Row]:
         if not self.resumes or not (self.place / CHECKPOINT_FILE).exists():
@@ -158,7 +167,7 @@ class Run:
         torch.save({"rows": json.dumps(rows), "process": _packed(process.snapshot())}, content)
         self._begin(self.folder)
         write_file(self.place / CHECKPOINT_FILE, content.getbuffer())
-        self._publish(process, rows)
+        self._publish(process.best, process.last, rows)
 
     def _begin(self, folder: Folder) -> None:
         # Not before there is work to keep: a refused run must not block its corrected twin.
@@ -171,12 +180,12 @@ class Run:
         write_file(self.place / SETTINGS_FILE, json.dumps(stored, indent=1))
         self.resumes = True
 
-    def _publish(self, process: Process, rows: list[Row]) -> None:
+    def _publish(self, best: Network, last: Network, rows: list[Row]) -> None:
         if self.folder is None:
             return
         self._begin(self.folder)
-        process.best.save(self.place / POLICY_FILE)
-        process.last.save(self.place / LAST_FILE)
+        best.save(self.place / POLICY_FILE)
+        last.save(self.place / LAST_FILE)
         text = io.StringIO()
         writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
         writer.writeheader()

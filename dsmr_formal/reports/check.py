@@ -103,7 +103,19 @@ class CheckResult(FiniteResult, frozen=True, kw_only=True, tag="check"):
         if not self.optimum or not whose:
             return text + "."
         gap = "" if self.gap is None else f", a gap of {about}{self.gap_phrase(self.gap)}"
-        return f"{text}. The optimum is {self.optimal_text(self.optimal)}{gap}."
+        return f"{text}. The optimum is {self.optimal_text(self.optimal)}{gap}.{self._doubt()}"
+
+    def _doubt(self) -> str:
+        """For an estimate that has no interval, and beats the bounds on the optimum."""
+        estimate, optimum = self.value.best_known, self.optimum
+        if self.value.exact is not None or self.value.low is not None:
+            return ""
+        best = (optimum.high if self.objective.maximize else optimum.low) if optimum else None
+        if best is None or estimate is None or self.objective.sign * (estimate - best) <= 0:
+            return ""
+        return (
+            " No policy beats that: the estimate is too good, by chance or for lack of rare runs."
+        )
 
     def sections(self, whole: bool) -> Sections:
         values, optimal = self.values(), [start.optimal for start in self.starts]

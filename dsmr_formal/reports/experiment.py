@@ -68,5 +68,6 @@ def _table(subject: str, runs: list[Row]) -> Table:
     for strategy in dict.fromkeys(run["strategy"] for run in runs):
         group = [run for run in runs if run["strategy"] == strategy]
         cells = [spread([run[key] for run in group], form) for key, (_, form) in columns.items()]
-        rows.append([strategy or FIRST_POLICY, str(len(group)), *cells])
+        name = (strategy or FIRST_POLICY) + ", estimated" * any(x.get("estimated") for x in group)
+        rows.append([name, str(len(group)), *cells])
     return Table(subject, ["agent", "seeds", *(name for name, _ in columns.values())], rows)

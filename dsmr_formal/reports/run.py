@@ -63,7 +63,7 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
         if self.value.exact is None:
             after = self._interval(self.value) or "unknown, since runs are too long to estimate it"
             after = after if self.value.low is None else f"about {after}"
-        optimum = f" The optimum is {self.optimal_text(self.optimal)}."
+        optimum = f" The optimum is {self.optimal_text(self.optimal)}.{self._doubt()}"
         if not self.optimum or self.optimum.width == 1:
             optimum = ""
         if self.input is None:
@@ -91,7 +91,8 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
         ]
         panels = {"before": before, "after": self.values()}
         panels["optimum"] = [start.optimal for start in self.starts]
-        change = self.heat_maps("before-after", self.measure.capitalize(), "goal", panels)
+        title = self.measure.capitalize() + ", estimated" * bool(self.means.estimated)
+        change = self.heat_maps("before-after", title, "goal", panels)
         progress: list[Block] = [Text(line) for line in lines]
         if self.batches:
             progress.append(Picture("learning-curve", "Learning curve", self._draw_curve))
@@ -99,7 +100,7 @@ class RunResult(CheckResult, frozen=True, kw_only=True, tag="run"):
             picked = np.unique(np.linspace(0, len(frames) - 1, FRAMES_SHOWN).round().astype(int))
             over_time = {f"batch {frames[i].batch}": frames[i].values for i in picked}
             progress += self.heat_maps("over-time", "The analysis over time", "goal", over_time)
-            title, sampled = "Steps drawn from the replay buffer", {"sampling": self.replayed or []}
+            title, sampled = "Steps learnt from", {"sampling": self.replayed or []}
             progress += self.heat_maps("sampling", title, "steps", sampled, "count")
         checked = super().sections(whole)
         return replace(checked, result=[*checked.result, *change], progress=progress)

@@ -1,5 +1,6 @@
 """A world whose policy sees how many steps are left."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -110,7 +111,9 @@ class Clocked(Wrapper):
                 f"and this property has {' '.join(ours)}."
             )
         adopted = self.adopt_without("clock", policy, transfer)
-        is_plain = trained_on or getattr(policy, "sizes", [0])[0] == self.plain_inputs
+        is_plain = bool(trained_on)
+        with suppress(InputError):  # Only a layered network tells its number of inputs.
+            is_plain = is_plain or policy.as_network().sizes[0] == self.plain_inputs
         if "clock" in trained_on or not is_plain:
             return adopted
         inputs = [*range(self.plain_inputs), *[None] * len(ours)]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,9 +10,10 @@ from dsmr_formal.learning.finite import judge
 from dsmr_formal.learning.finite.conditioning import first_network
 from dsmr_formal.learning.finite.ground import Ground
 from dsmr_formal.learning.finite.lanes import Results, walk
+from dsmr_formal.learning.finite.on_policy import OnPolicy
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.stand_in import Fenced, Timeless, stand_in
-from dsmr_formal.policies.network import fingerprint
+from dsmr_formal.policies.network import Network, fingerprint
 from dsmr_formal.policies.policy import PolicyInfo
 
 # `t` only multiplies its states.
@@ -146,3 +149,28 @@ def test_what_needs_the_whole_world_is_refused(option):
 def test_a_large_map_gets_its_horizon_from_its_longest_way(write):
     rows = ["s" + "." * 150, "x" * 150 + ".", "g" + "." * 150, "x" * 151, "." * 151]
     assert dsmr.load_map(write("long.track", "\n".join(rows))).longest_way() == 300
+
+
+# The bold action is quick. Walking takes 1,000 steps, and `dust` makes its chain too large.
+SLOW = """mdp module m x : [0..1000]; dust : [0..3]; end : [0..2];
+  [walk] end=0 & x<1000 -> 0.7:(x'=x+1) & (dust'=mod(dust+1,4)) + 0.3:(x'=x+1);
+  [walk] end=0 & x=1000 -> (end'=1);
+  [bold] end=0 -> 1/3:(end'=1) + 2/3:(end'=2); endmodule"""
+
+
+@pytest.mark.parametrize(("asked", "action"), [("Pmax=? [F end=1]", 0), ("Pmin=? [F end=1]", 1)])
+def test_runs_that_are_cut_short_cost_no_good_policy(write, monkeypatch, asked, action):
+    monkeypatch.setattr("dsmr_formal.api.finite_runs.OPTIMUM_SECONDS", 0.01)
+    monkeypatch.setattr("dsmr_formal.api.finite_runs.MOST_FINAL_RUNS", 200)
+    monkeypatch.setattr(judge, "RUNS", 400)
+    world = dsmr.load_model(write("slow.prism", SLOW), asked, max_states=100)
+    good = Network(
+        (np.zeros((2, 3), "f4"),), (np.eye(2, dtype="f4")[action],), "relu", PolicyInfo("")
+    )
+    other = replace(good, biases=(1 - good.biases[0],))
+    monkeypatch.setattr(OnPolicy, "network", lambda _, info: other.with_info(info))
+    result = dsmr.refine(world, good, batches=1, episodes=10, episode_length=20)
+    assert result.batches[0]["best"] == pytest.approx((1 - action) / 3, abs=0.1)
+    assert result.batches[0]["cut"] == action
+    assert fingerprint(result.policy) == fingerprint(good)
+    assert "gained nothing" in result.finding()

@@ -21,11 +21,15 @@ STANDARD_ERRORS = 3
 
 
 class Measured(NamedTuple):
-    """Each start's value. Without a `chain` they are estimates, whose mean has this `error`."""
+    """Each start's value. Without a `chain` they are estimates, whose mean has this `error`.
+
+    `cut` is the share of their runs that were cut short.
+    """
 
     values: Floats
     chain: Chain | None
     error: float
+    cut: float = 0.0
 
 
 class Judge:
@@ -39,11 +43,12 @@ class Judge:
         self._ground, self._given, self._rng = ground, given, rng
         horizon = ground.world.objective.horizon
         self._length = length if horizon is None else horizon
-        self.first = self._measure(network)
+        self.first = self._latest = self._measure(network)
         self.best, self.values, self.exact = network, self.first.values, bool(self.first.chain)
 
     def offer(self, network: Network) -> Measured:
-        measured, merit = self._measure(network), self._ground.merit
+        measured = self._latest = self._measure(network)
+        merit = self._ground.merit
         doubt = STANDARD_ERRORS * math.hypot(measured.error, self.first.error) * self._given
         if merit(measured.values) > max(merit(self.values), merit(self.first.values) + doubt):
             self.best, self.values, self.exact = network, measured.values, bool(measured.chain)
@@ -57,7 +62,9 @@ class Judge:
         )
 
     def row(self, values: Floats) -> Row:
-        return {"value": self.shown(values).mean(), "best": self.shown(self.values).mean()}
+        """For the latest policy, which has these `values`."""
+        row = {"value": self.shown(values).mean(), "best": self.shown(self.values).mean()}
+        return row if isinstance(self._ground, TrainingWorld) else row | {"cut": self._latest.cut}
 
     def _measure(self, network: Network) -> Measured:
         ground, world = self._ground, self._ground.world
@@ -69,5 +76,6 @@ class Judge:
         for step in walk(world, scores, 0, states, self._length, self._rng):
             results.note(*step)
         values = results.values()
+        cut = float(results.open.mean()) * (world.objective.horizon is None)
         error = float(values.std()) / math.sqrt(len(values))
-        return Measured(values.reshape(-1, each).mean(axis=1), None, error)
+        return Measured(values.reshape(-1, each).mean(axis=1), None, error, cut)

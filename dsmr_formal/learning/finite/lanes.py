@@ -81,10 +81,12 @@ class Results:
     def __init__(self, world: World, states: Array, lengths: Ints | int) -> None:
         self._objective, self._ends = world.objective, np.array(world.ends(states))
         self._left, self._gains = np.full(len(states), lengths), np.zeros(len(states))
+        self.open = self._ends == ENDS
+        """Those whose run could go on."""
 
     def note(self, lanes: Ints, move: Move) -> None:
         self._gains[lanes] += move.gains * np.where(move.stuck, self._left[lanes], 1)
-        self._ends[lanes] = move.ends
+        self._ends[lanes], self.open[lanes] = move.ends, (move.ends == ENDS) & ~move.stuck
         self._left[lanes] -= 1
 
     def values(self) -> Floats:

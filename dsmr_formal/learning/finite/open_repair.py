@@ -83,7 +83,7 @@ class OpenRepair:
         before, row = self.best, self._learning.advance(time_used)
         self.last = self._learning.last
         self._gained = self._gained if self.best is before else self._done
-        return {"value": row["value"], "best": row["best"]}
+        return {key: row[key] for key in ("value", "best", "cut")}
 
     def _blinded(self, network: Network) -> Network:
         """To the inputs that never change in the stand-in, of which it has learnt nothing."""
