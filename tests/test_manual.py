@@ -22,7 +22,8 @@ SET_UP = ("make ", "pip ", "source ", "python benchmarks/")
 def budget(line):
     if line.startswith(("train", "refine")):
         on_task = "--steps 2000 --batches 1 --simulations 0 --runs 20 --margin 0.5"
-        return on_task if re.search("--task|zoo/", line) else "--batches 1 --episodes 200"
+        by_ppo = re.search("--task|zoo/", line) and "archive" not in line
+        return on_task if by_ppo else "--batches 1 --episodes 200"
     return "--runs 100" if re.match("check --(task|policy)", line) else ""
 
 

@@ -73,6 +73,8 @@ class DsmrSettings:
             fitted["batches"] = ON_POLICY_BATCHES[refining]
             fitted["episodes"] = ON_POLICY_EPISODES
         settings = replace(PRESETS[preset], **fitted | changes)
+        if preset == "thesis":  # The DQN's driver must not grow stale in a longer batch.
+            settings = replace(settings, rounds=max(settings.rounds, settings.episodes // 100))
         if world.episodes_end_early or on_policy or "episodes" in changes:
             return settings
         # The presets count on episodes of about 20 steps.
