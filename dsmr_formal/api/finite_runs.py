@@ -47,10 +47,8 @@ class FiniteJob:
         world, self._ground = _ground(
             call.world, options.get("episode_length"), begun, options["overwrite"]
         )
-        self.call, self._built = (
-            replace(call, subject=world),
-            isinstance(self._ground, TrainingWorld),
-        )
+        self.call = replace(call, subject=world)
+        self._built = isinstance(self._ground, TrainingWorld)
         world = self._ground.world
         self._given = call.loaded and replace(call, subject=world).policy()
         self._thesis = options.get("preset") == "thesis"
@@ -155,7 +153,7 @@ class FiniteJob:
             ) from None
 
     def _checked_change(self, after: Check, best: Policy) -> tuple[Row, Floats | None]:
-        """As `TrainingWorld.change`, by checks whose runs have had no part in picking the best."""
+        """As `TrainingWorld.change`, by checks. The runs `after` have had no part in any choice."""
         change = {"before": None, "after": after.achieved.mean(), "estimated": not after.exact}
         if not self._given:
             return change, None

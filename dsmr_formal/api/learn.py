@@ -60,11 +60,8 @@ def repair(
 
     It never returns a worse policy. Without a `policy`, it makes a first one.
     """
-    return run(
-        FiniteJob(
-            Call.open("repair", RepairOptions, options, subject, policy).in_world(whole=False)
-        )
-    )
+    call = Call.open("repair", RepairOptions, options, subject, policy)
+    return run(FiniteJob(call.in_world(whole=False)))
 
 
 def _learn(call: Call[Any]) -> RunResult | TaskRun:

@@ -42,7 +42,7 @@ class Archive:
         scores = Perceptron(network).scores
         if (line := self._world.regions().get("start_line")) is not None:
             chances = (1 - LINE_SHARE) * chances + LINE_SHARE * line / line.sum()
-        self._renew(*self._visited(scores, *self._origins(chances), rng), rng)
+        self._renew(*self._visited(scores, *self._origins(chances), rng))
         world, horizon = self._world, self._world.objective.horizon
         states, ages = self.states.repeat(RUNS, axis=0), self._ages.repeat(RUNS)
         lengths = self._length if horizon is None else (horizon - ages).clip(0)
@@ -83,7 +83,7 @@ class Archive:
         kept = kept[np.argsort(ages[kept], kind="stable")]
         return states[kept], ages[kept]
 
-    def _renew(self, states: Array, ages: Ints, rng: np.random.Generator) -> None:
+    def _renew(self, states: Array, ages: Ints) -> None:
         """The least needed make room for the visited states that lie furthest from all others."""
         kept = np.argsort(-self._needs, kind="stable")[: SIZE - RENEWED]
         order = np.append(kept, np.setdiff1d(np.arange(len(self._needs)), kept))

@@ -9,14 +9,8 @@ from dsmr_formal.learning.finite.lanes import MISSED
 def is_better(new: Check, old: Check) -> bool:
     """What runs leave open counts against the new policy, and for the old."""
     objective = new.world.objective
-    unbounded = objective.kind == "reward" and objective.horizon is None
-    if (
-        unbounded
-        and not objective.maximize
-        and not new.exact
-        and old.exact
-        and np.isfinite(old.achieved).all()
-    ):
+    is_cost = objective.kind == "reward" and objective.horizon is None and not objective.maximize
+    if is_cost and not new.exact and old.exact and np.isfinite(old.achieved).all():
         return False  # No number of runs rules out that the reward is infinite.
     return _merits(new)[0] > _merits(old)[1]
 
