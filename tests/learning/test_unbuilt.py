@@ -9,7 +9,7 @@ import dsmr_formal as dsmr
 from dsmr_formal.learning.finite import judge
 from dsmr_formal.learning.finite.conditioning import first_network
 from dsmr_formal.learning.finite.ground import Ground
-from dsmr_formal.learning.finite.lanes import Results, walk
+from dsmr_formal.learning.finite.lanes import played
 from dsmr_formal.learning.finite.on_policy import OnPolicy
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.stand_in import Fenced, Timeless, stand_in
@@ -98,10 +98,8 @@ def test_simulated_results_have_the_exact_mean(tmp_path_factory, asked, seed):
     world, rng = dsmr.load_model(file, asked), np.random.default_rng(seed)
     network = first_network(Ground(world).features, 2, PolicyInfo(""), rng)
     states, length = world.start_states.repeat(4000, axis=0), world.objective.horizon or 50
-    results = Results(world, states, length)
-    for step in walk(world, Perceptron(network).scores, 0, states, length, rng):
-        results.note(*step)
-    values, exact = results.values(), dsmr.check(world, network, optimal=False).value.exact
+    values, _ = played(world, Perceptron(network).scores, states, length, rng)
+    exact = dsmr.check(world, network, optimal=False).value.exact
     assert values.mean() == pytest.approx(exact, abs=5 * values.std() / 4000**0.5 + 2e-3)
 
 

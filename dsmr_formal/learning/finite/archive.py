@@ -8,7 +8,7 @@ import numpy as np
 from dsmr_formal.arrays import Array, Floats, Ints
 from dsmr_formal.compiled import kernel
 from dsmr_formal.learning.finite.conditioning import input_scaling
-from dsmr_formal.learning.finite.lanes import Results, Scores, walk
+from dsmr_formal.learning.finite.lanes import Scores, played, walk
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.replay import FLOOR
 from dsmr_formal.markov.model import ENDS
@@ -46,10 +46,8 @@ class Archive:
         world, horizon = self._world, self._world.objective.horizon
         states, ages = self.states.repeat(RUNS, axis=0), self._ages.repeat(RUNS)
         lengths = self._length if horizon is None else (horizon - ages).clip(0)
-        results = Results(world, states, lengths)
-        for step in walk(world, scores, 0, states, lengths, rng):
-            results.note(*step)
-        merits = world.objective.sign * results.values().reshape(-1, RUNS).mean(axis=1)
+        values, _ = played(world, scores, states, lengths, rng)
+        merits = world.objective.sign * values.reshape(-1, RUNS).mean(axis=1)
         self._best = np.maximum(self._best, merits)
         if world.objective.kind == "probability":
             # Where no policy has ever succeeded, perhaps none can.

@@ -8,7 +8,7 @@ import numpy as np
 
 from dsmr_formal.arrays import Floats
 from dsmr_formal.learning.finite.ground import Ground
-from dsmr_formal.learning.finite.lanes import MISSED, Results, walk
+from dsmr_formal.learning.finite.lanes import MISSED, played
 from dsmr_formal.learning.finite.perceptron import Perceptron
 from dsmr_formal.learning.finite.training_world import TrainingWorld
 from dsmr_formal.learning.runs import Row
@@ -72,10 +72,9 @@ class Judge:
             return Measured(ground.values(chain := ground.chain(network)), chain, 0)
         each = -(-RUNS // len(world.start_states))
         states = world.start_states.repeat(each, axis=0)
-        results, scores = Results(world, states, self._length), Perceptron(network).scores
-        for step in walk(world, scores, 0, states, self._length, self._rng):
-            results.note(*step)
-        values = results.values()
-        cut = float(results.open.mean()) * (world.objective.horizon is None)
+        values, unfinished = played(
+            world, Perceptron(network).scores, states, self._length, self._rng
+        )
+        cut = float(unfinished.mean()) * (world.objective.horizon is None)
         error = float(values.std()) / math.sqrt(len(values))
         return Measured(values.reshape(-1, each).mean(axis=1), None, error, cut)

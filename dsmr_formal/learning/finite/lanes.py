@@ -50,7 +50,7 @@ def moved(
 def walk(
     world: World,
     scores: Scores | None,
-    exploration: Floats | float,
+    exploration: float,
     states: Array,
     lengths: Ints | int,
     rng: np.random.Generator,
@@ -59,13 +59,13 @@ def walk(
 
     They take the best of the `scores` or explore. Without scores they act at random.
     """
-    exploration, lengths = (np.broadcast_to(x, len(states)) for x in (exploration, lengths))
+    lengths = np.broadcast_to(lengths, len(states))
     lanes = np.flatnonzero((world.ends(states) == ENDS) & (lengths > 0))
     states, step = states[lanes], 0
     while len(lanes):
         enabled = allowed(world, states)
         actions, choosing = enabled.argmax(axis=1), np.count_nonzero(enabled, axis=1) > 1
-        strays = choosing & (rng.random(len(lanes)) < (exploration[lanes] if scores else 1))
+        strays = choosing & (rng.random(len(lanes)) < (exploration if scores else 1))
         if scores and len(asked := np.flatnonzero(choosing & ~strays)):
             actions[asked] = greedy(scores(world.features(states[asked])), enabled[asked])
         actions[strays] = greedy(rng.random(enabled[strays].shape), enabled[strays])
@@ -75,27 +75,21 @@ def walk(
         lanes, states = lanes[going], move.successors.take(going, axis=0)
 
 
-class Results:
-    """What each episode of a `walk` is worth to the objective, as far as it goes."""
-
-    def __init__(self, world: World, states: Array, lengths: Ints | int) -> None:
-        self._objective, self._ends = world.objective, np.array(world.ends(states))
-        self._left, self._gains = np.full(len(states), lengths), np.zeros(len(states))
-        self.open = self._ends == ENDS
-        """Those whose run could go on."""
-
-    def note(self, lanes: Ints, move: Move) -> None:
-        self._gains[lanes] += move.gains * np.where(move.stuck, self._left[lanes], 1)
-        self._ends[lanes], self.open[lanes] = move.ends, (move.ends == ENDS) & ~move.stuck
-        self._left[lanes] -= 1
-
-    def values(self) -> Floats:
-        objective = self._objective
-        if objective.kind == "probability":
-            return np.array(self._ends != CRASH if objective.lasting else self._ends == GOAL, float)
-        if objective.horizon is not None or objective.endless:
-            return self._gains
-        return np.where(self._ends == GOAL, self._gains, MISSED)
+def played(
+    world: World, scores: Scores, states: Array, lengths: Ints | int, rng: np.random.Generator
+) -> tuple[Floats, Bools]:
+    """What a greedy episode from each state is worth to the objective, and whether it was cut."""
+    objective, ends = world.objective, np.array(world.ends(states))
+    left, gains, cut = np.full(len(states), lengths), np.zeros(len(states)), ends == ENDS
+    for lanes, move in walk(world, scores, 0, states, lengths, rng):
+        gains[lanes] += move.gains * np.where(move.stuck, left[lanes], 1)
+        ends[lanes], cut[lanes] = move.ends, (move.ends == ENDS) & ~move.stuck
+        left[lanes] -= 1
+    if objective.kind == "probability":
+        return np.array(ends != CRASH if objective.lasting else ends == GOAL, float), cut
+    if objective.horizon is not None or objective.endless:
+        return gains, cut
+    return np.where(ends == GOAL, gains, MISSED), cut
 
 
 def _whole(states: Array) -> Array:

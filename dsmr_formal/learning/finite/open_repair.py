@@ -38,7 +38,7 @@ class OpenRepair:
         seed: int,
         device: torch.device,
     ) -> None:
-        self._ground, self._info, self._batches = ground, info, settings.batches
+        self._info, self._batches = info, settings.batches
         self._rng, self.last = np.random.default_rng([seed, 2]), replace(network, info=info)
         small = stand_in(ground)
         self._small, self._is_enough = small and TrainingWorld(small), isinstance(small, Fenced)
